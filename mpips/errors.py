@@ -1,0 +1,27 @@
+"""The errors that mpips reports as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """A failure whose message says all that the user needs."""
+
+    exit_status = 1
+
+
+class JobError(Error):
+    """A mistake in a job, its data, its model or a checkpoint."""
+
+    exit_status = 2
+
+
+class RunError(Error):
+    """A sound job that could not finish: a rank failed or stalled, or training diverged."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, with a leading space, or "" if none is near."""
+    by_lowercase = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
+    return f' Did you mean "{by_lowercase[nearest[0]]}"?' if nearest else ""
