@@ -1,0 +1,13 @@
+"""Readers, the cache, transforms and row order.
+
+Only `mpips.data.parsing` and `mpips.data.scores` need pyarrow, and nothing here imports them until a file must be
+parsed, so a rank that only reads batches starts faster.
+"""
+
+from mpips.data.order import RowOrder
+from mpips.data.preparation import Prepared, fill_cache, prepare, prepare_like
+from mpips.data.reader import Reader
+from mpips.data.rowset import RowSet
+from mpips.data.transforms import Transforms
+
+__all__ = ["Prepared", "Reader", "RowOrder", "RowSet", "Transforms", "fill_cache", "prepare", "prepare_like"]
