@@ -17,7 +17,7 @@ from mpips.errors import JobError
 _VERSION = 1
 """Part of every name. Raise it when the same file and settings would give another entry."""
 _SIZES = "sizes.json"
-_ABANDONED_AFTER_S = 3600
+_ABANDONED_AFTER_S = 24 * 3600
 
 
 def digest_of(*parts: Any) -> str:

@@ -50,7 +50,7 @@ def survey_inputs(inputs: Sequence[Any], parsing: Parsing, names: list[str], cac
     else:
         raise JobError(f"There are no training rows: {name_of(inputs[0])} is empty.")
     widths = dict(first.widths)
-    if first.format in ("slot", "slot_value_first", "libffm"):
+    if first.rows_name_columns:
         turn = start % len(inputs)
         found = {i: survey_one(inputs[i]) for i in (*range(turn, len(inputs)), *range(turn))}
         for i in range(len(inputs)):

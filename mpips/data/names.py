@@ -35,17 +35,20 @@ def quoted(text: str) -> str:
 
 
 class Header:
-    """The column names of one file."""
+    """The column names of one file.
 
-    def __init__(self, names: Iterable[str], source: str) -> None:
-        self.names, self._source = list(names), source
+    Where each row names its own columns, spelling must be `exact`: a row that lacks "a" may well have "A".
+    """
+
+    def __init__(self, names: Iterable[str], source: str, exact: bool = False) -> None:
+        self.names, self._source, self._key = list(names), source, str if exact else loose
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
-            self._places[loose(name)].append(place)
+            self._places[self._key(name)].append(place)
 
     def find(self, name: str) -> int | None:
         """The place of a column. An exact spelling wins over a loose one."""
-        near = self._places.get(loose(name), [])
+        near = self._places.get(self._key(name), [])
         places = [place for place in near if self.names[place] == name] or near
         if len(places) > 1:
             raise JobError(f"{self._source} has {len(places)} columns named {quoted(name)}. Rename all but one.")
@@ -60,3 +63,15 @@ class Header:
                 f"It has {listing(self.names)}.{advice}"
             )
         return place
+
+    def require_all(self, names: Iterable[str]) -> dict[str, int]:
+        """The places of distinct columns. A loose match may not take a column that another name has."""
+        places = {name: self.require(name) for name in names}
+        owners: dict[int, str] = {}
+        for name, place in places.items():
+            if owners.setdefault(place, name) != name:
+                raise JobError(
+                    f"{self._source} has one column, {quoted(self.names[place])}, for both {quoted(owners[place])} and "
+                    f"{quoted(name)}. Add the other, or spell them alike in the job."
+                )
+        return places

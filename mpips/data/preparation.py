@@ -64,8 +64,8 @@ def prepare(settings: DataSettings, *, loss: str, seed: int, notify: Notify) -> 
     rowsets = {part: _rowset(entries[part], request, f"data.{part}", notify) for part, (_, request) in work.items()}
     binary = loss == "logloss"
     classes = training_classes(entries["train"], roles.columns)
-    for part in entries.values():
-        check_labels(part, roles.columns, classes, binary)
+    for own in entries.values():
+        check_labels(own, roles.columns, classes, binary)
     _note_short_lists(entries["train"], roles, notify)
 
     total = rowsets["train"].rows
@@ -170,7 +170,7 @@ def _note_short_lists(entries: Sequence[Entry], roles: Roles, notify: Notify) ->
 
 def _refuse_idle_parsing(given: Mapping[str, Any], entries: Sequence[Entry]) -> None:
     formats = {entry.format for entry in entries if entry.rows}
-    for key, suited in (*_FORMATS_OF_SETTING.items(), ("format", {given.get("format")})):
+    for key, suited in (_FORMATS_OF_SETTING | {"format": {str(given.get("format"))}}).items():
         if formats and given.get(key) is not None and not formats & suited:
             raise JobError(f"data.{key} has no effect on {' or '.join(sorted(formats))} data. Leave it out.")
 

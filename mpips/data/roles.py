@@ -35,6 +35,11 @@ class Survey:
     widths: dict[str, int]
     """For each column, how many values the first row that has any holds."""
 
+    @property
+    def rows_name_columns(self) -> bool:
+        """Whether each row says which columns it has, so that only all rows together tell them."""
+        return self.format in ("slot", "slot_value_first", "libffm")
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -58,7 +63,7 @@ def named_columns(settings: DataSettings) -> list[str]:
 
 
 def assign_roles(settings: DataSettings, survey: Survey) -> Roles:
-    header = Header(survey.widths, survey.source)
+    header = Header(survey.widths, survey.source, exact=survey.rows_name_columns)
     labels = expand_ranges(settings.label)
     split_by = {f"{part}.by": split.by for part, split in settings.splits.items() if split.by not in ("random", "last")}
     label_places = {header.require(name, "label") for name in labels}
@@ -119,7 +124,7 @@ def _matches(header: Header, pattern: str, key: str) -> list[int]:
 def _choose(
     settings: DataSettings, survey: Survey, header: Header, labels: set[int], ignored: set[int], reserved: set[int]
 ) -> dict[str, dict[int, str]]:
-    """For each role, its columns' places and names. A column that is named beats one that a glob matches."""
+    """For each role, its columns' places and names. A name beats a glob, and any other glob beats "*"."""
     patterns = {role: expand_ranges(getattr(settings, role)) for role in _ROLES}
     if not any(patterns.values()):
         if survey.format not in _DEFAULT_ROLES:
@@ -139,10 +144,14 @@ def _choose(
             raise JobError(
                 f'"{named[role][place]}" is in data.{role} and data.{"label" if place in labels else "ignore"}.'
             )
-        rivals = (other for other in _ROLES if other != role and {role, other} != {"dense", "binned"})
+        rivals = [other for other in _ROLES if other != role and {role, other} != {"dense", "binned"}]
         taken = reserved | ignored | {place for other in rivals for place in named[other]}
         for pattern in patterns[role]:
             places = _matches(header, pattern, role)
+            if pattern == "*":
+                narrower = ((glob, other) for other in rivals for glob in patterns[other] if glob != "*")
+                claimed = {place for glob, other in narrower for place in _matches(header, glob, other)}
+                places = [place for place in places if place not in claimed]
             if _is_pattern(header, pattern) and not (places := [place for place in places if place not in taken]):
                 raise JobError(f'data.{role}: "{pattern}" matches only columns that are ignored or have another role.')
             chosen[role] |= {place: named[role].get(place, header.names[place]) for place in places}

@@ -56,13 +56,10 @@ def hold_out(source: RowSet, name: str, split: Split, total: int, seed: int, cac
     folder = cache.folder_for(f"split-{fingerprint}", build)
     sides = json.loads((folder / "split.json").read_text())
     if not all(side["rows"] for side in sides.values()):
-        advice = (
-            "Use more rows"
-            if split.by in ("random", "last")
-            else f'Split by a column with more values than "{split.by}"'
-        )
+        needed = "rows" if split.by in ("random", "last") else f'values in the column "{split.by}"'
         raise JobError(
-            f"data.{name} would take {sides['held']['rows']:,} of {source.rows:,} rows. {advice}, or change its fraction."
+            f"data.{name} would take {sides['held']['rows']:,} of {source.rows:,} rows. "
+            f"It needs another fraction, or more {needed}."
         )
     kept, held = (
         dataclasses.replace(

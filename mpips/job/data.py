@@ -47,7 +47,7 @@ class ColumnSettings(Section):
 def is_frame(value: Any) -> bool:
     """Whether `value` is a DataFrame or an Arrow table. Imports neither library."""
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
-    return isinstance(value, getattr(pandas, "DataFrame", ())) or isinstance(value, getattr(arrow, "Table", ()))
+    return isinstance(value, (getattr(pandas, "DataFrame", ()), getattr(arrow, "Table", ())))
 
 
 def checked_source(value: Any) -> Any:
@@ -109,21 +109,21 @@ class DataSettings(Section):
     """The decimal mark. Default: detected for each file."""
     missing: Values | None = None
     """What means "missing", besides an empty field. Default: NA, N/A, null, None, NaN, ? and the like."""
-    label: Annotated[Names, Field(min_length=1)] = ["label"]
+    label: Names = Field(default=["label"], min_length=1)
     """The label column. A list trains several tasks, and a missing label masks that task."""
     positive: Annotated[Values, Field(min_length=1)] | None = None
     """The label values that count as 1. Not needed for 0/1, -1/1, true/false or yes/no."""
-    dense: Names = []
+    dense: Names = Field(default=[])
     """Columns of numbers, as names or globs. A glob never matches the label, key or weight."""
-    sparse: Names = []
+    sparse: Names = Field(default=[])
     """Columns with one id in each row."""
-    lists: Names = []
+    lists: Names = Field(default=[])
     """Columns with any number of ids in each row."""
-    binned: Names = []
+    binned: Names = Field(default=[])
     """Columns of numbers to cut at training quantiles, giving ids named NAME_bin. They may also be dense."""
     bins: Bins = 100
     """The most bins that a binned column gets."""
-    ignore: Names = []
+    ignore: Names = Field(default=[])
     """Columns to take out of the globs."""
     dense_transform: DenseTransform = "auto"
     """`"auto"` is signed log1p, then standardized; `"standard"` skips the log. A missing number is the mean."""
@@ -135,7 +135,7 @@ class DataSettings(Section):
     """With `"skip"`, rows that cannot be read are counted, and the first few are shown."""
     cache: str | None = None
     """The folder for parsed files. Default: .mpips-cache beside the job file."""
-    column: dict[str, ColumnSettings] = {}
+    column: dict[str, ColumnSettings] = Field(default={})
     """Settings for single columns, as `[data.column.NAME]`; NAME may be a glob."""
 
     @field_validator("cache", mode="before")

@@ -10,6 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from mpips.kernels.jit import kernel
+from mpips.kernels.memory import address_of, load
+
+SHOWN_ROWS = 3
+"""Bad rows that are described for each file."""
 
 
 @kernel
@@ -22,27 +26,27 @@ def _pack(text: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _trim(text: np.ndarray, spans: np.ndarray) -> None:
-    for i in range(len(spans)):
-        start, stop = spans[i, 0], spans[i, 1]
-        while start < stop:
-            if text[start] == 32 or 9 <= text[start] <= 13:
-                start += 1
-            elif text[stop - 1] == 32 or 9 <= text[stop - 1] <= 13:
-                stop -= 1
-            elif stop - start > 1 and text[start] == 0xC2 and text[start + 1] == 0xA0:
-                start += 2
-            elif stop - start > 1 and text[stop - 2] == 0xC2 and text[stop - 1] == 0xA0:
-                stop -= 2
-            else:
-                break
-        spans[i, 0], spans[i, 1] = start, stop
-
-
-def trimmed(text: np.ndarray, spans: np.ndarray) -> Text:
-    """The values without the blanks and no-break spaces around them. Changes `spans`."""
-    _trim(text, spans)
-    return Text(text, spans)
+def _pick_trimmed(text: np.ndarray, spans: np.ndarray, firsts: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    base, done = address_of(text), 0
+    for row in range(len(firsts)):
+        for column in range(len(places)):
+            start, stop = spans[firsts[row] + places[column], 0], spans[firsts[row] + places[column], 1]
+            while start < stop:
+                head, tail = load(text, base + start), load(text, base + stop - 1)
+                if (head > 32) & (tail > 32) & (head != 0xC2) & (tail != 0xA0):
+                    break
+                if head == 32 or 9 <= head <= 13:
+                    start += 1
+                elif tail == 32 or 9 <= tail <= 13:
+                    stop -= 1
+                elif stop - start > 1 and head == 0xC2 and text[start + 1] == 0xA0:
+                    start += 2
+                elif stop - start > 1 and tail == 0xA0 and text[stop - 2] == 0xC2:
+                    stop -= 2
+                else:
+                    break
+            out[done, 0], out[done, 1] = start, stop
+            done += 1
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -88,6 +92,13 @@ class Text:
 
     def take(self, places: np.ndarray) -> Text:
         return Text(self.buffer, self.spans.take(places, axis=0))
+
+    def trimmed(self, firsts: np.ndarray | None = None, places: Sequence[int] = (0,)) -> Text:
+        """All values, or those at `places` after each of `firsts`, without blanks and no-break spaces around them."""
+        firsts = np.arange(len(self)) if firsts is None else firsts
+        spans = np.empty((len(firsts) * len(places), 2), np.int64)
+        _pick_trimmed(self.buffer, self.spans, firsts, np.array(places, np.int64), spans)
+        return Text(self.buffer, spans)
 
     def show(self, place: int) -> str:
         start, stop = self.spans[place]
@@ -164,7 +175,3 @@ class Source(Protocol):
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         """The rows, with at least these columns. A column that cannot be there is a JobError."""
-
-
-SHOWN_ROWS = 3
-"""Bad rows that are described for each file."""

@@ -151,7 +151,7 @@ class Converter:
         known = np.flatnonzero(~np.isnan(numbers))
         distinct, inverse = np.unique(numbers[known], return_inverse=True)
         codes = np.full(len(values), -1)
-        # The lowest and the highest show whether a label has two classes. A number to predict has too many to list.
+        # A number to predict has too many values to list, and one more than the limit shows that.
         most, positive = limits.LABEL_VALUES + 1, self._columns.positive
         spellings = [label_value(repr(number)) for number in distinct[:most].tolist()]
         codes[known] = np.where(inverse < most, inverse, -1)
@@ -187,13 +187,14 @@ class Converter:
     def _list(self, listed: Listed) -> _List:
         column = self._chunk.column(listed.name)
         values, offsets = column.values, column.offsets
-        if offsets is None:
-            values, offsets = split(values, listed.separator) if isinstance(values, Text) else (values, None)
-            offsets = np.arange(self._rows + 1) if offsets is None else offsets
+        if offsets is None and isinstance(values, Text):
+            values, offsets = split(values, listed.separator)
+        elif offsets is None:
+            offsets = np.arange(self._rows + 1)
         ids, weights = self._ids(values), self._item_weights(listed.name, column, offsets, listed.weighted)
         present = ids != MISSING
         offsets = offsets_of(present)[offsets]
-        counts = np.diff(offsets).clip(max=min(listed.max_len or 1 << 62, 1 << 62))
+        counts = np.diff(offsets).clip(max=min(listed.max_len or len(ids), len(ids)))
         long = np.flatnonzero(counts > limits.LIST_IDS)
         advice = (
             f"is over the limit of {limits.LIST_IDS:,}. Set data.column.{listed.name}.max_len to keep the last ones."

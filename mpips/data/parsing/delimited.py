@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from mpips.data.names import Header
-from mpips.data.parsing.cells import SHOWN_ROWS, Chunk, Column, Text, offsets_of, trimmed
+from mpips.data.parsing.cells import SHOWN_ROWS, Chunk, Column, Text, offsets_of
 from mpips.data.parsing.detect import Dialect, top_rows
 from mpips.data.parsing.fields import Records, read_records
 from mpips.data.parsing.ids import IdRule
@@ -49,7 +49,7 @@ class DelimitedFile:
         return [row[place] for _, row in rows for place in places if place < len(row)]
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        places = {name: self._header.require(name) for name in names} if self._dialect.names else {}
+        places = self._header.require_all(names) if self._dialect.names else {}
         for records in read_records(self._blocks(), self._name, self._dialect.delimiter, True, self._skip):
             if places:
                 yield self._chunk(records, places)
@@ -70,8 +70,7 @@ class DelimitedFile:
         firsts = records.firsts[wanted & fits]
 
         def grid(names: Sequence[str]) -> Text:
-            chosen = (firsts[:, None] + np.array([places[name] for name in names], np.int64)).ravel()
-            return trimmed(fields.buffer, fields.spans.take(chosen, axis=0))
+            return fields.trimmed(firsts, [places[name] for name in names])
 
         return Chunk(
             lines=records.lines[wanted & fits],
@@ -83,9 +82,9 @@ class DelimitedFile:
         )
 
     def _repeated_headers(self, records: Records, candidates: np.ndarray) -> np.ndarray:
-        """Files that were joined with `cat` have their headers among the rows. A row of numbers is never one."""
+        """Files that were joined with `cat` have their headers among the rows. A lone word or numbers may be data."""
         names, ids = self._dialect.names, IdRule()
-        if all(name.isdigit() for name in names):
+        if len(names) < 2 or all(name.isdigit() for name in names):
             return candidates[:0]
         for place, name in enumerate(names):
             if len(candidates):

@@ -44,9 +44,8 @@ def read_top(blocks: Iterable[bytes], name: str, skip: int) -> bytes:
         top += block
         if len(top) - top.rfind(b"\n") > limits.LINE_BYTES:
             raise too_long(name, skip + 1 + top.count(b"\n"))
-        if len(top) > limits.LINE_BYTES or len(top.split(None, 1)) and top.count(b"\n") > 2 * _TOP_LINES:
-            if b"\n" in top:
-                return top[: top.rfind(b"\n") + 1]
+        if len(top) > 2 * limits.LINE_BYTES or (not top.isspace() and top.count(b"\n") > 2 * _TOP_LINES):
+            return top[: top.rfind(b"\n") + 1]
     return top + b"\n"
 
 
@@ -81,7 +80,7 @@ def top_tokens(top: bytes) -> list[list[str]]:
 def detect_token_format(top: bytes, name: str, parsing: Parsing, wanted: Sequence[str], trained: str) -> str | None:
     """Which of the formats of blank-separated tokens this is. None for a delimited table."""
     lines = [tokens[: tokens.index("#")] if "#" in tokens else tokens for tokens in top_tokens(top)]
-    if not lines or parsing.delimiter or parsing.header is not None:
+    if not lines or parsing.delimiter or parsing.header is not None or any(map(_is_word, {*lines[0]} & {*wanted})):
         return None
 
     def most(holds: Iterable[bool]) -> bool:
@@ -97,7 +96,7 @@ def detect_token_format(top: bytes, name: str, parsing: Parsing, wanted: Sequenc
     if paired and trained in ("libsvm", "slot", "slot_value_first"):
         return trained
     if paired:
-        return _slot_order([token for line in lines for token in line], name, wanted)
+        return _slot_order([token for line in lines for token in line if ":" in token], name, wanted)
     for format, token in (("libsvm", pair), ("libffm", r"\d+:[^:,;]+:[^:,;]+")):
         fitting = [line for line in lines if all(re.fullmatch(token, later) for later in line[1:])]
         first = rf"{_NUMBER}|{token}" if trained != format else r"[^,;]+"
@@ -131,7 +130,7 @@ def detect_dialect(top: bytes, name: str, parsing: Parsing, wanted: Sequence[str
     if not tables:
         return Dialect(parsing.format or "csv", parsing.delimiter or ",", [], 0, 0, 0)
     criteo = parsing.format == "criteo" or (
-        parsing.format is None and not parsing.columns and not parsing.header and _is_criteo(tables.get("\t", []))
+        parsing.format != "csv" and not parsing.columns and not parsing.header and _is_criteo(tables.get("\t", []))
     )
     format, given = "criteo" if criteo else "csv", parsing.columns or (CRITEO if criteo else None)
     if given is None and parsing.header is False:
@@ -146,8 +145,7 @@ def detect_dialect(top: bytes, name: str, parsing: Parsing, wanted: Sequence[str
                 names.pop()
             return Dialect(format, mark, names, line, line + 1, at)
     assert given is not None
-    choices = [list(given), [column for column in given if column not in optional], list(given)]
-    choices[2] = [column for column in given if column not in optional[:-1]]
+    choices = [list(given), [column for column in given if column not in optional]]
     mark, names = max(
         ((mark, names) for names in choices for mark in tables),
         key=lambda choice: (sum(len(row) == len(choice[1]) for _, row in tables[choice[0]]), _width(tables[choice[0]])),
@@ -176,7 +174,7 @@ def _is_word(text: str) -> bool:
 
 def _is_title(row: list[str], width: int) -> bool:
     """One piece of text where a row has several. A broken first row has more, and is reported as a bad row."""
-    return width > 2 and _is_word(row[0]) and not any(row[1:]) and (len(row) == 1 or " " in row[0])
+    return width > 1 and len(row) == 1 and _is_word(row[0])
 
 
 def _is_criteo(rows: Sequence[Row]) -> bool:

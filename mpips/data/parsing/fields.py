@@ -9,14 +9,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mpips.data import limits
-from mpips.data.parsing.cells import Text, trimmed
+from mpips.data.parsing.cells import Text
 from mpips.errors import JobError
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import address_of, load
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE = 9, 10, 13, 32, 34
+_EACH_BYTE, _LOW_BITS = np.uint64(0x0101010101010101), np.uint64(0x7F7F7F7F7F7F7F7F)
 
 
 @inline
@@ -32,6 +34,33 @@ def _after_blanks(text: np.ndarray, at: int, tabs: bool) -> int:
     while text[at] == _SPACE or text[at] == _RETURN or (tabs and text[at] == _TAB):
         at += 1
     return at
+
+
+@inline
+def _marks(word: np.uint64, byte: int) -> np.uint64:
+    """The top bit of each of eight bytes that equals `byte`."""
+    zeroed = word ^ (_EACH_BYTE * np.uint64(byte))
+    return ~(((zeroed & _LOW_BITS) + _LOW_BITS) | zeroed | _LOW_BITS)
+
+
+@inline
+def _plain_fields(text: np.ndarray, at: int, lead: int, spans: np.ndarray, count: int, content: int) -> tuple[int, ...]:
+    """Takes fields eight bytes at a time, until a blank, a quote or the line's end needs a closer look."""
+    base, start = address_of(text), at
+    while at + 8 <= len(text):
+        word = np.uint64(load(spans, base + at))
+        ends = _marks(word, lead)
+        # The quote is the highest of the bytes that may mean something.
+        low = ~(((word & _LOW_BITS) + _EACH_BYTE * np.uint64(127 - _QUOTE)) | word | _LOW_BITS)
+        if low & ~ends:
+            break
+        while ends:
+            stop = at + (int(np.int64(trailing_zeros(ends))) >> 3)
+            spans[count, 0], spans[count, 1] = start, stop
+            start, count, content = stop + 1, count + 1, content + stop - start
+            ends &= ends - np.uint64(1)
+        at += 8
+    return start, count, content
 
 
 @inline
@@ -54,15 +83,16 @@ def _cut(
     Fills `rows` with each record's first field, line, and bytes of content, and ends it with the number of fields.
     Returns the records, the bytes used and the next line.
     """
-    size, base, lead = len(text), address_of(text), delimiter[0]
+    size, lead = len(text), int(np.int64(delimiter[0]))
     runs, tabs, single = lead == _SPACE, lead != _TAB, len(delimiter) == 1
-    other = _TAB if runs else lead
     at = count = records = 0
     while at < size:
         begin, first, first_line, content, escaped = at, count, line, 0, False
         while True:
+            if single and not runs:
+                at, count, content = _plain_fields(text, at, lead, spans, count, content)
             start, stop = at, -1
-            if text[at] <= _QUOTE:
+            if (text[at] <= _SPACE) & (runs | (text[at] != lead)):
                 start = at = _after_blanks(text, at, tabs)
                 if text[at] == _NEWLINE and (runs or count == first):
                     break
@@ -83,15 +113,12 @@ def _cut(
                     escaped |= pairs
                     spans[count, 0], spans[count, 1] = start, -stop if pairs else stop
             if stop < 0:
-                while True:
-                    byte = load(text, base + at)
-                    if byte == _NEWLINE or (
-                        (byte == lead or byte == other) and (single or _matches(text, at, size, delimiter))
-                    ):
+                while text[at] != _NEWLINE and not (runs and text[at] == _TAB):
+                    if text[at] == lead and _matches(text, at, size, delimiter):
                         break
                     at += 1
                 stop = at
-                while stop > start and text[stop - 1] <= _SPACE and text[stop - 1] in (_SPACE, _RETURN, _TAB):
+                while (stop > start) & (text[stop - 1] <= _SPACE) and text[stop - 1] in (_SPACE, _RETURN, _TAB):
                     stop -= 1
                 content += stop - start
                 spans[count, 0], spans[count, 1] = start, stop
@@ -139,7 +166,7 @@ def split(values: Text, separator: str) -> tuple[Text, np.ndarray]:
     _split(values.buffer, values.spans, _bytes_of(separator), offsets, np.empty((0, 2), np.int64))
     pieces = np.empty((offsets[-1], 2), np.int64)
     _split(values.buffer, values.spans, _bytes_of(separator), offsets, pieces)
-    return trimmed(values.buffer, pieces), offsets
+    return Text(values.buffer, pieces).trimmed(), offsets
 
 
 @dataclass(frozen=True)

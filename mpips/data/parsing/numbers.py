@@ -31,7 +31,7 @@ def _parse(text: np.ndarray, spans: np.ndarray, mark: int, out: np.ndarray, stat
         mantissa, digits, power, after_mark = 0, 0, 0, False
         while at < stop:
             if 48 <= text[at] <= 57:
-                mantissa = min(mantissa * 10 + (np.int64(text[at]) - 48), 1 << 53)
+                mantissa = min(mantissa * 10 + (int(text[at]) - 48), 1 << 53)
                 digits += 1
                 power -= after_mark
             elif text[at] == mark and not after_mark:
@@ -44,7 +44,7 @@ def _parse(text: np.ndarray, spans: np.ndarray, mark: int, out: np.ndarray, stat
             at += 1 + (at + 2 < stop and (text[at + 1] == 45 or text[at + 1] == 43))
             exponent = 0
             while at < stop and 48 <= text[at] <= 57:
-                exponent = min(exponent * 10 + (np.int64(text[at]) - 48), 1 << 40)
+                exponent = min(exponent * 10 + (int(text[at]) - 48), 1 << 40)
                 at += 1
             power += sign * exponent
         if at < stop or digits == 0:
@@ -112,6 +112,6 @@ class NumberRule:
                 f'{quoted(text)} is not a number with the decimal mark "{self._decimal}". Set data.decimal = "{mark}" '
                 "if that is the mark, or save the file without thousands separators."
             )
-        if re.search(r"\d", text):
+        if re.search(r"\d", text) and not text.startswith("#"):
             return f"{quoted(text)} is not a number. Save numbers with no units or thousands separators."
         return f"{quoted(text)} is not a number. List it in data.missing if it stands for no value."

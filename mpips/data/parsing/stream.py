@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from mpips.errors import JobError
@@ -33,9 +34,9 @@ def read_blocks(path: Path, name: str, encoding: str | None) -> Iterator[bytes]:
     """The text in pieces of any length, without a byte-order mark. Every line but the last ends in a line feed."""
     blocks = filter(None, _decoded(_decompressed(path, name), name, encoding))
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
-    if b"\0" in first[:4096]:
-        raise JobError(f"{name} is not a text or Parquet file. If it is text, set data.encoding.")
-    classic_mac = first.count(b"\r") > 2 * first.count(b"\n") + first.count(b"\r\r\n")
+    if first[:4096].count(0) > 3:
+        raise JobError(f"{name} has NUL bytes, so it is not plain text. If it is text after all, set data.encoding.")
+    classic_mac = b"\r" in first and first.count(b"\r") > 2 * first.count(b"\n")
     for block in itertools.chain([first], blocks):
         yield block.replace(b"\r", b"\n") if classic_mac else block
 
@@ -64,22 +65,26 @@ def _decoded(blocks: Iterator[bytes], name: str, encoding: str | None) -> Iterat
     undecided, latin, line = encoding is None, False, 1
     for block in itertools.chain([first], blocks, [b""]):
         if latin:
-            block = codecs.charmap_decode(block, "strict", _WINDOWS_1252)[0].encode()  # type: ignore[arg-type]
+            block = _from_latin(block)
         elif encoding or not block.isascii() or decoder.getstate()[0]:
             try:
                 text = decoder.decode(block, final=not block)
                 block, undecided = text.encode(), undecided and text.isascii()
             except UnicodeError as error:
-                data, start = getattr(error, "object", b""), getattr(error, "start", 0)
+                data, start = (error.object, error.start) if isinstance(error, UnicodeDecodeError) else (b"", 0)
                 if not (undecided and data[:start].isascii()):
-                    line += data[:start].count(b"\n" if isinstance(data, bytes) else "\n")  # type: ignore[arg-type]
+                    line += data[:start].count(b"\n")
                     raise JobError(
                         f"{name}, line {line}: the text is not valid {encoding or 'UTF-8'}. "
                         "Set data.encoding, or save the whole file as UTF-8."
                     ) from None
-                latin, block = True, codecs.charmap_decode(data, "strict", _WINDOWS_1252)[0].encode()  # type: ignore[arg-type]
-        line += block.count(b"\n")
+                latin, block = True, _from_latin(data)
+        line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         yield block
+
+
+def _from_latin(data: bytes) -> bytes:
+    return codecs.charmap_decode(data, "strict", _WINDOWS_1252)[0].encode()
 
 
 def _wide_encoding(head: bytes) -> str | None:

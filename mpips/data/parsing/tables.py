@@ -1,5 +1,6 @@
 """Typed tables: Parquet files, Arrow tables and DataFrames."""
 
+import abc
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpips.data.names import Header, quoted
-from mpips.data.parsing.cells import Chunk, Column, Text, Typed, Values, offsets_of, to_numpy, trimmed
+from mpips.data.parsing.cells import Chunk, Column, Text, Typed, Values, offsets_of, to_numpy
 from mpips.errors import JobError
 
 _CHUNK_CELLS = 1 << 19
@@ -19,7 +20,7 @@ _MOST_CHUNK_ROWS = 1 << 14
 
 
 def _is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return isinstance(getattr(kind, "storage_type", kind), pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _nulls(array: Any) -> np.ndarray:
@@ -27,13 +28,16 @@ def _nulls(array: Any) -> np.ndarray:
 
 
 def _plain(array: Any) -> Any:
-    """The array without its dictionary or extension type."""
+    """The array without its dictionary, view or extension type."""
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
     if isinstance(array, pa.ExtensionArray):
         return _plain(array.storage)
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _values(array: Any) -> Values:
+def values_of(array: Any) -> Values:
+    """The values of an Arrow array that is not nested."""
     array = _plain(array)
     kind, missing = array.type, _nulls(array)
     if pa.types.is_floating(kind):
@@ -54,36 +58,36 @@ def _values(array: Any) -> Values:
     text = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]].copy()
     spans = np.column_stack([offsets[:-1], offsets[1:]]) - offsets[0]
     spans[missing] = 0
-    return trimmed(text, spans)
+    return Text(text, spans).trimmed()
 
 
 def _counts(lists: Any) -> np.ndarray:
     return np.where(_nulls(lists), 0, to_numpy(pc.list_value_length(lists).cast(pa.int64()), np.int64))
 
 
-class TypedTable:
+class TypedTable(abc.ABC):
     """What the three kinds have in common. A subclass reads columns by their places."""
 
-    format = "parquet"
+    format = "in-memory"
     unit = "row"
 
     def __init__(self, name: str, names: Sequence[str]) -> None:
         self.notes: list[str] = []
         self._name, self._header = name, Header(names, name)
 
+    @abc.abstractmethod
     def _batches(self, places: Sequence[int], rows: int) -> Iterator[Sequence[Any]]:
         """The arrays of those columns, at most `rows` rows at a time."""
-        raise NotImplementedError
 
-    def _may_hold_lists(self, place: int) -> bool:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _holds_lists(self, place: int) -> bool: ...
 
     def survey(self) -> dict[str, int]:
         with self._reading():
             return {name: self._width(place) for place, name in enumerate(self._header.names)}
 
     def _width(self, place: int) -> int:
-        for (array,) in self._batches([place], 1024) if self._may_hold_lists(place) else ():
+        for (array,) in self._batches([place], 1024) if self._holds_lists(place) else ():
             if _is_list(_plain(array).type) and (counts := _counts(_plain(array))).any():
                 return int(counts[counts > 0][0])
         return 1
@@ -95,7 +99,7 @@ class TypedTable:
         return []
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        places = {name: self._header.require(name) for name in names}
+        places = self._header.require_all(names)
         distinct = sorted(set(places.values()))
         done = 0
         with self._reading():
@@ -110,8 +114,8 @@ class TypedTable:
         array = arrays[name]
         try:
             if _is_list(array.type):
-                return Column(_values(array.flatten()), offsets_of(_counts(array)))
-            return Column(_values(array))
+                return Column(values_of(array.flatten()), offsets_of(_counts(array)))
+            return Column(values_of(array))
         except pa.ArrowException:
             raise JobError(
                 f"{self._name}, column {quoted(name)}: its type, {array.type}, is not a number, text or a list of them."
@@ -130,6 +134,8 @@ def unreadable(name: str, error: Exception) -> JobError:
 
 
 class ParquetFile(TypedTable):
+    format = "parquet"
+
     def __init__(self, path: Path, name: str) -> None:
         import pyarrow.parquet
 
@@ -141,9 +147,8 @@ class ParquetFile(TypedTable):
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise unreadable(name, error) from None
 
-    def _may_hold_lists(self, place: int) -> bool:
-        kind = self._schema.field(place).type
-        return _is_list(getattr(kind, "storage_type", kind))
+    def _holds_lists(self, place: int) -> bool:
+        return _is_list(self._schema.field(place).type)
 
     def _batches(self, places: Sequence[int], rows: int) -> Iterator[Sequence[Any]]:
         names = [self._header.names[place] for place in places]
@@ -158,9 +163,8 @@ class ArrowTable(TypedTable):
         super().__init__(name, table.column_names)
         self._table = table
 
-    def _may_hold_lists(self, place: int) -> bool:
-        kind = self._table.schema.field(place).type
-        return _is_list(getattr(kind, "storage_type", kind))
+    def _holds_lists(self, place: int) -> bool:
+        return _is_list(self._table.schema.field(place).type)
 
     def _batches(self, places: Sequence[int], rows: int) -> Iterator[Sequence[Any]]:
         return (batch.columns for batch in self._table.select(places).to_batches(rows) if len(batch))
@@ -174,7 +178,7 @@ class DataFrame(TypedTable):
         self._frame = frame.reset_index(levels) if levels else frame
         super().__init__(name, [str(column) for column in self._frame.columns])
 
-    def _may_hold_lists(self, place: int) -> bool:
+    def _holds_lists(self, place: int) -> bool:
         first = self._frame.iloc[:, place].dropna().iloc[:1]
         return any(isinstance(value, list | tuple | np.ndarray) for value in first)
 

@@ -1,12 +1,12 @@
 """Formats whose lines are blank-separated tokens: libsvm, libffm, slot in both orders, and multislot."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mpips.data import limits
-from mpips.data.names import Header, loose, quoted
+from mpips.data.names import Header, listing, quoted
 from mpips.data.parsing.cells import SHOWN_ROWS, Chunk, Column, Text, offsets_of, ranges
 from mpips.data.parsing.fields import Records, read_records, split
 from mpips.data.parsing.ids import IdRule
@@ -47,7 +47,7 @@ def _walk_counts(text: np.ndarray, spans: np.ndarray, ends: np.ndarray, starts: 
             count = 0
             for at in range(spans[token, 0] if fits else 0, spans[token, 1] if fits else 0):
                 fits &= 48 <= text[at] <= 57
-                count = count * 10 + np.int64(text[at]) - 48
+                count = count * 10 + int(text[at]) - 48
             if not fits:
                 break
             starts[row, slot], counts[row, slot] = token + 1, count
@@ -86,7 +86,7 @@ def _pairs(records: Records, format: str, source: str, labeled: bool) -> _Slots:
     live = hashes[1:] == hashes[firsts][record_of]
     labels = firsts[:0]
     if format in ("slot", "slot_value_first"):
-        names, values, weights = (head, tail, None) if format == "slot" else (tail, head, None)
+        names, weights = head if format == "slot" else tail, None
         # The value keeps any further colons.
         start, stop = tokens.spans.T
         spans = (head.spans[:, 1] + 1, stop) if format == "slot" else (start, tail.spans[:, 0] - 1)
@@ -151,20 +151,25 @@ class TokenFile:
         return widths
 
     def has(self, name: str) -> bool:
-        if self._fixed:
-            return Header(self._fixed, self._name).find(name) is not None
-        return loose(name) in map(loose, self.survey())
+        return self._header(self._fixed or self.survey()).find(name) is not None
+
+    def _header(self, names: Iterable[str]) -> Header:
+        return Header(names, self._name, exact=not self._fixed)
 
     def sample(self, names: Sequence[str]) -> list[str]:
         return []
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         if self._fixed:
-            header = Header(self._fixed, self._name)
-            for name in names:
-                header.require(name)
+            self._header(self._fixed).require_all(names)
+        rows, found = 0, bool(self._fixed)
         for records, slots in self._read():
-            yield self._chunk(records, slots)
+            chunk = self._chunk(records, slots)
+            rows, found = rows + len(chunk.lines), found or any(name in slots.places for name in names)
+            yield chunk
+        # Any slot may be absent, but if all are, the file is not what it was taken for.
+        if rows and not found:
+            raise JobError(f"{self._name}, read as {self.format}, has none of {listing(names)}. Check data.format.")
 
     def _read(self) -> Iterator[tuple[Records, _Slots]]:
         for records in read_records(self._blocks(), self._name, " ", False, self._skip):
@@ -177,12 +182,12 @@ class TokenFile:
         kept = ~slots.skipped
         kept[slots.bad] = False
         bounds = np.append(records.firsts[kept], len(records.fields))
-        header = Header(slots.places, self._name)
+        header = self._header(slots.places)
 
         def column(name: str) -> Column:
             place = header.find(name)
             tokens = bounds[:0] if place is None else slots.places[header.names[place]]
-            weights = None if slots.weights is None or loose(name) == "label" else slots.weights.take(tokens)
+            weights = None if slots.weights is None or name.casefold() == "label" else slots.weights.take(tokens)
             return Column(slots.values.take(tokens), np.searchsorted(tokens, bounds), weights)
 
         def keys(name: str) -> object:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import threading
-
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -20,6 +19,7 @@ from mpips.data.parsing.ids import IdRule
 from mpips.data.parsing.keys import write_keys
 from mpips.data.parsing.numbers import NumberRule, detect_decimal
 from mpips.data.parsing.sources import open_source
+from mpips.data.parsing.tables import values_of
 from mpips.data.rowset import ABOUT, KEYS, LIST_ITEMS, RECORDS
 from mpips.errors import JobError
 from mpips.kernels.jit import kernel
@@ -54,6 +54,8 @@ class _Tally:
         layout, floats = self._layout, chunk.records.view(np.float64)
         self._sum += int(_checksum(chunk.records.ravel(), self.rows * layout.words))
         self._sum += 3 * int(_checksum(chunk.items.ravel(), self.list_items * layout.item_words))
+        if chunk.keys is not None:
+            self._sum += 5 * int(_checksum(IdRule()(values_of(chunk.keys)), self.rows))
         for word, label in enumerate(self._columns.labels):
             self.missing_labels[label] += int(np.isnan(floats[:, word]).sum())
             known = self.label_values[label]
@@ -106,12 +108,8 @@ def write_entry(source: Any, name: str, request: Request, folder: Path, threads:
         tally.about() | {"format": opened.format, "has_keys": key is not None, "notes": reasons + opened.notes}
     )
     (folder / ABOUT).write_text(about)
-    return about + _digest_of_keys(folder) if not isinstance(source, Path) else about
-
-
-def _digest_of_keys(folder: Path) -> str:
-    with (folder / KEYS).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with (folder / KEYS).open("rb") as written:
+        return about + hashlib.file_digest(written, "sha256").hexdigest()
 
 
 def _in_parallel(convert: Callable[[Chunk], Converted], chunks: Iterator[Chunk], threads: int) -> Iterator[Converted]:
