@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -107,6 +108,43 @@ class BatchLayout:
     def most_rows(self) -> int:
         """The rows of the largest micro-batch."""
         return self.bounds(0, self.batch_size)[1]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of one width, by 64-bit id."""
+
+    name: str
+    width: int
+    init_std: float = 0.01
+    frozen: bool = False
+    """No gradient reaches it: its rows are created, and never change."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A dense parameter, which starts uniform around `mean`."""
+
+    name: str
+    shape: tuple[int, ...]
+    mean: float = 0.0
+    std: float = 0.0
+    kind: str = "trained"
+    """Or "statistic", a running mean over rows, or "frozen"."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def row_fields(optimizer: str | None, width: int) -> dict[str, int]:
+    """What a row holds side by side, by name and width. Without an optimizer, that is only the weights."""
+    state = {
+        "adagrad": {"sum_squares": width},
+        "rowwise_adagrad": {"sum_mean_squares": 1},
+        "adam": {"mean": width, "mean_squares": width},
+    }
+    return {"weights": width} | state.get(optimizer or "", {})
 
 
 def shard_buckets(shard: int, shards: int) -> range:

@@ -23,7 +23,9 @@ def cache_folder() -> Path:
     helpers that kernels in other files inline.
     """
     here = Path(__file__).parent
-    digest = hashlib.sha256(b"".join((here / name).read_bytes() for name in ("jit.py", "mix.py", "memory.py")))
+    digest = hashlib.sha256(
+        b"".join((here / name).read_bytes() for name in ("jit.py", "mix.py", "memory.py", "ids.py"))
+    )
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (never raises)
     places = (os.environ.get("NUMBA_CACHE_DIR"), f"{user_cache}/mpips", f"{tempfile.gettempdir()}/mpips-{os.getuid()}")
     for place in filter(None, places):

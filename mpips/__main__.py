@@ -1,0 +1,3 @@
+from mpips.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Messages between ranks, and from ranks to the process that launched them."""

@@ -1,0 +1,46 @@
+"""A rank's line to the mpips process that launched it: a Unix socket in a folder that only the user can open.
+
+Each rank says ("hello", rank), and ("done", result) before it exits. In between come ("log", record),
+("scores", chunk) and ("failed", error). Rank 0 is sent the task.
+"""
+
+import logging
+import os
+import threading
+from multiprocessing.connection import Client, Connection
+from typing import Any
+
+ADDRESS = "MPIPS_PARENT"
+RANKS = "MPIPS_RANKS"
+"""The environment variables that tell a rank where its parent listens, and how many ranks it asked for."""
+
+
+class Parent(logging.Handler):
+    def __init__(self, rank: int) -> None:
+        super().__init__()
+        self._connection: Connection | None = None
+        self.task: Any = None
+        try:
+            self._connection = Client(os.environ[ADDRESS], "AF_UNIX")
+        except OSError:
+            if not rank:
+                raise
+            return  # A rank on another host. Rank 0 speaks for it.
+        self.tell("hello", rank)
+        self.task = None if rank else self._connection.recv()
+        threading.Thread(target=self._exit_with_parent, args=(self._connection.fileno(),), daemon=True).start()
+
+    def tell(self, kind: str, content: Any) -> bool:
+        if self._connection:
+            self._connection.send((kind, content))
+        return self._connection is not None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tell("log", record)
+
+    @staticmethod
+    def _exit_with_parent(descriptor: int) -> None:
+        try:
+            os.read(descriptor, 1)
+        finally:
+            os._exit(1)

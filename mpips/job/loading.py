@@ -1,0 +1,173 @@
+"""Reads a job from a file or a dict, applies overrides, and words what is wrong with it."""
+
+import codecs
+import json
+import os
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from mpips.errors import JobError, suggest
+from mpips.job.settings import Job
+
+Settings = TypeVar("Settings", bound=BaseModel)
+_PATH_KEYS = [("data", "train"), ("data", "valid"), ("data", "test"), ("data", "cache")]
+
+
+def load(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Job:
+    """The validated job, with absolute paths. `overrides` maps dotted keys to values."""
+    if isinstance(job, Mapping):
+        values, folder, origin = job, Path.cwd(), "the job"
+    elif isinstance(job, str | os.PathLike):
+        values, folder, origin = _read(Path(job)), Path(job).absolute().parent, str(job)
+    else:
+        raise JobError(f"A job is a path or a dict, not {type(job).__name__}.")
+    changes = {path: _from_working_directory(path, value) for path, value in flatten(overrides or {}).items()}
+    loaded = validate(Job, override(values, changes), origin)
+    model = loaded.model.model_copy(update={"name": _anchored_model(loaded.model.name, folder)})
+    return loaded.model_copy(update={"data": loaded.data.anchored(folder), "model": model})
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """The overrides in `--set KEY=VALUE` arguments."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise JobError(f'--set {assignment}: expected KEY=VALUE, such as "layout.trainers=3".')
+        try:
+            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            if text.startswith(("[", "{", '"', "'")):
+                raise JobError(f"--set {assignment}: not a TOML value ({error}). Quote the text in it.") from None
+            overrides[key] = text
+    return overrides
+
+
+def flatten(overrides: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+    """Overrides by path. A whole section given as a dict changes only the keys that it has."""
+    flat: dict[tuple[str, ...], Any] = {}
+    for key, value in overrides.items():
+        path = _split_key(key)
+        if len(path) == 1 and isinstance(value, Mapping):
+            flat |= {(*path, name): item for name, item in value.items()}
+        else:
+            flat[path] = value
+    return flat
+
+
+def override(values: Mapping[str, Any], changes: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    """A copy of nested `values` with `changes` made. A number in a path picks an item of a list."""
+    result = _plain(values)
+    for path, value in changes.items():
+        section = result
+        for depth, name in enumerate(path):
+            key: Any = name
+            if isinstance(section, list) and name.isdecimal() and int(name) < len(section):
+                key = int(name)
+            elif not isinstance(section, dict):
+                raise JobError(f'Cannot set {".".join(path)}: {".".join(path[:depth])} has no "{name}".')
+            if depth == len(path) - 1:
+                section[key] = _plain(value)
+            else:
+                section = section.setdefault(key, {}) if isinstance(section, dict) else section[key]
+    return result
+
+
+def validate(kind: type[Settings], values: Mapping[str, Any], origin: str) -> Settings:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = [_explain(kind, item) for item in error.errors() if item["type"] != "default_factory_not_called"]
+        raise JobError("\n".join(f"{origin}: {problem}" for problem in dict.fromkeys(problems))) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+        utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise JobError(f"Cannot read the job file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise JobError(f"{path} is not UTF-8 text. A job is a TOML file; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise JobError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _plain(value: Any) -> Any:
+    """Copies containers, and turns NumPy scalars into Python's. Frames and functions are left alone."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.item() if type(value).__module__ == "numpy" and value.ndim == 0 else value
+
+
+def _split_key(key: str) -> tuple[str, ...]:
+    try:
+        nested: Any = tomllib.loads(f"{key} = 0")
+    except tomllib.TOMLDecodeError:
+        return tuple(key.split("."))  # A shell has eaten the quotes of tables."emb/user".init_std.
+    path = []
+    while isinstance(nested, dict):
+        ((name, nested),) = nested.items()
+        path.append(name)
+    return tuple(path)
+
+
+def _from_working_directory(path: tuple[str, ...], value: Any) -> Any:
+    if path == ("model", "name"):
+        return _anchored_model(value, Path.cwd())
+    if path in _PATH_KEYS and isinstance(value, list | tuple):
+        return [_from_working_directory(path, item) for item in value]
+    if path in _PATH_KEYS and isinstance(value, str | os.PathLike):
+        return str(Path(value).expanduser().absolute())
+    return value
+
+
+def _anchored_model(name: Any, folder: Path) -> Any:
+    if not isinstance(name, str) or ":" not in name:
+        return name
+    file, _, function = name.rpartition(":")
+    return f"{folder / Path(file).expanduser()}:{function}"
+
+
+def _explain(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    path = problem["loc"]
+    key = ".".join(map(str, path))
+    if problem["type"] == "extra_forbidden":
+        return f'unknown key "{key}".{_nearest_key(kind, path)}'
+    if problem["type"] == "missing":
+        return f"{key} is required."
+    message = problem["msg"].removeprefix("Value error, ").replace("'", '"')
+    if problem["type"] == "value_error":
+        return f"{key}: {message}".removeprefix(": ").removesuffix(".") + ("" if message.endswith("?") else ".")
+    if problem["type"] in ("model_type", "dict_type"):
+        message = "Input should be a section"
+    found = json.dumps(problem["input"], default=lambda value: type(value).__name__)
+    hint = ""
+    if problem["type"] == "literal_error":
+        hint = suggest(str(problem["input"]), problem["ctx"]["expected"].split("'")[1::2])
+    return f"{key} = {found}: {message.replace('Input should', 'it should')}.{hint}"
+
+
+def _sections_in(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [section for argument in typing.get_args(annotation) for section in _sections_in(argument)]
+
+
+def _nearest_key(kind: type[BaseModel], path: tuple[Any, ...]) -> str:
+    section = kind
+    for name in path[:-1]:
+        if name in section.model_fields:
+            section = next(iter(_sections_in(section.model_fields[name].annotation)), section)
+    for name, field in kind.model_fields.items():
+        if any(path[-1] in other.model_fields for other in _sections_in(field.annotation)):
+            return f" It belongs in [{name}]."
+    return suggest(str(path[-1]), section.model_fields)

@@ -1,0 +1,219 @@
+"""The job file's sections, [data] aside: one source for validation, defaults and the reference page."""
+
+import fnmatch
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_serializer, field_validator, model_validator
+
+from mpips.errors import suggest
+from mpips.job.data import DataSettings
+from mpips.job.section import Names, Section, as_list
+from mpips.schema import BUCKETS
+
+Count = Annotated[int, Field(ge=1, lt=2**63)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+
+
+class ModelSettings(Section):
+    """What to compute. Every other key is a keyword argument of the model's function."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Any = "wide_deep"
+    """A built-in model, `"file.py:function"`, or from Python a function."""
+
+    @field_validator("name")
+    @classmethod
+    def _name_or_function(cls, name: object) -> object:
+        if not (isinstance(name, str) or callable(name)):
+            raise ValueError('should be a model\'s name, or "file.py:function"')
+        return name
+
+    @field_serializer("name", when_used="json")
+    def _name_as_text(self, name: str | Callable[..., Any]) -> str:
+        return name if isinstance(name, str) else f"<function {getattr(name, '__name__', type(name).__name__)}>"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class TrainSettings(Section):
+    """How to train."""
+
+    epochs: Count = 1
+    """Passes over the training rows."""
+    batch_size: Annotated[int, Field(ge=1, le=2**24)] = 256
+    """Rows per step, over all ranks."""
+    max_steps: Count | None = None
+    """Stop after this many steps, even inside an epoch."""
+    seed: int = 0
+    """Fixes initial values, row order, random splits and dropout."""
+    shuffle: bool = True
+    """With `false`, batches are the rows in file order."""
+    loss: Literal["logloss", "mse"] = "logloss"
+    """`logloss` for yes/no labels, `mse` for numbers."""
+    loss_weights: dict[str, NonNegative] = Field(default_factory=dict)
+    """Each label's factor in the loss, such as `{ click = 1, buy = 2 }`; 1 unless given."""
+    dtype: Literal["float32", "float64"] = "float32"
+    """`float64` is for verifying that two layouts agree."""
+    group_rows: Count | None = None
+    """Rows that always stay on one rank, and over which batch norm takes its statistics: 16, or 64 with batch norm."""
+    drain_steps: Count = 1000
+    """Prefetch runs dry, and all ranks meet, at each multiple of this step and at each epoch's end."""
+    eval_every_steps: Count | None = None
+    """Steps between evaluations on `data.valid`; by default, once an epoch."""
+    monitor: str | None = None
+    """The metric that ranks evaluations: `auc` (the default) or `logloss`; with `mse`, `rmse`. With several
+    labels it is their mean, or one label's: `"buy.auc"`."""
+    patience: Count | None = None
+    """Stop after this many evaluations without a gain, and make the best model the run's model."""
+    plateau_factor: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Multiplies both learning rates after each evaluation without a gain."""
+    log_every: Count = 10
+    """Steps per line of `metrics.jsonl`."""
+    timeout: Positive = 600
+    """Seconds without progress before the job is ended."""
+    trace: bool = False
+    """Write `trace.json`, a timeline of all ranks that opens in Perfetto."""
+
+
+class OptimizerSettings(Section):
+    """One update rule, with PyTorch's formulas."""
+
+    name: str
+    lr: NonNegative
+    l2: NonNegative = 0
+    """Adds `l2 * weight` to the gradient, after clipping."""
+    clip_norm: Positive | None = None
+    """Scales the gradient down to this norm: all dense parameters together, or each table row by itself."""
+    initial_accumulator: NonNegative = 0
+    """Where Adagrad's sum of squares starts."""
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    """Step `t`, counted from 1, multiplies `lr` by `min(1, t / warmup_steps)`."""
+    decay_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Step `t` multiplies `lr` by `decay_rate ** ((t - 1) / decay_steps)`."""
+    decay_steps: Count | None = None
+    """Goes with `decay_rate`."""
+
+    @model_validator(mode="after")
+    def _all_take_effect(self) -> Self:
+        if self.initial_accumulator and "adagrad" not in self.name:
+            raise ValueError(f"initial_accumulator is a setting of Adagrad, not of {self.name}")
+        if (self.decay_rate is None) != (self.decay_steps is None):
+            raise ValueError("decay_rate and decay_steps go together; set both or neither")
+        return self
+
+
+class DenseOptimizer(OptimizerSettings):
+    """For the dense parameters."""
+
+    name: Literal["sgd", "adagrad", "adam"] = "adam"
+    """The update rule."""
+    lr: NonNegative = Field(default_factory=lambda given: 0.01 if given.get("name") == "adagrad" else 0.001)
+    """The learning rate: 0.001, or 0.01 for Adagrad."""
+
+
+class SparseOptimizer(OptimizerSettings):
+    """For the table rows that a step touches. Adam follows PyTorch's `SparseAdam`."""
+
+    name: Literal["sgd", "adagrad", "rowwise_adagrad", "adam"] = "adagrad"
+    """The update rule. Row-wise Adagrad keeps one mean square per row, which nearly halves a table."""
+    lr: NonNegative = Field(default_factory=lambda given: 0.05 if "adagrad" in given.get("name", "") else 0.001)
+    """The learning rate: 0.05 for both kinds of Adagrad, otherwise 0.001."""
+
+
+class Optimizers(Section):
+    dense: DenseOptimizer = DenseOptimizer()
+    sparse: SparseOptimizer = SparseOptimizer()
+
+
+class TableSettings(Section):
+    """For all tables; `[tables."emb/user"]` sets the same keys for one table or a glob, and later sections win."""
+
+    init_std: NonNegative = 0.01
+    """The standard deviation of a new row, which is uniform around zero."""
+
+
+class Tables(TableSettings):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, TableSettings] = Field(init=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_sections_are_patterns(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key not in cls.model_fields and not isinstance(value, dict):
+                raise ValueError(f'unknown key "{key}".{suggest(key, cls.model_fields)}')
+        return given
+
+    @property
+    def patterns(self) -> dict[str, TableSettings]:
+        return self.__pydantic_extra__
+
+    @staticmethod
+    def matches(table: str, pattern: str) -> bool:
+        return table == pattern or fnmatch.fnmatchcase(table, pattern)
+
+    def of(self, table: str) -> TableSettings:
+        values = {key: getattr(self, key) for key in TableSettings.model_fields}
+        for pattern, section in self.patterns.items():
+            if self.matches(table, pattern):
+                values |= section.model_dump(exclude_unset=True)
+        return TableSettings(**values)
+
+
+class WorkerGroup(Section):
+    """One group of heter workers, which runs one further stage."""
+
+    ranks: Count = 1
+    """Replicas of the stage."""
+    device: Literal["cpu"] = "cpu"
+    """Where the stage computes."""
+    blocks: Names | None = None
+    """The model's blocks that run here. If no group names any, the planner cuts the model by cost."""
+
+
+class Layout(Section):
+    """Where to compute. No key here changes the model."""
+
+    trainers: Count = 1
+    """Ranks that read data and fetch rows, and run whatever no worker does."""
+    pservers: Annotated[int, Field(ge=0, le=BUCKETS)] = 0
+    """Ranks that hold the tables. With 0, the trainers hold them."""
+    threads: Count | None = None
+    """Threads per rank; by default, the rank's share of its node's cores."""
+    micro_batches: Annotated[int, Field(ge=1, le=2**16)] | None = None
+    """Pieces of each step, over all ranks; by default, enough to fill the pipeline."""
+    schedule: Literal["1f1b", "fthenb"] = "1f1b"
+    """`1f1b` alternates forward and backward passes; `fthenb` runs all forward passes first, and needs more memory."""
+    workers: Annotated[list[WorkerGroup], BeforeValidator(as_list)] = Field(default_factory=list)
+
+    @property
+    def ranks(self) -> int:
+        return self.trainers + self.pservers + sum(group.ranks for group in self.workers)
+
+
+class Job(Section):
+    data: DataSettings
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    optimizer: Optimizers = Optimizers()
+    tables: Tables = Tables()
+    layout: Layout = Layout()
+
+    @model_validator(mode="after")
+    def _evaluations_have_data(self) -> Self:
+        for key in ("eval_every_steps", "monitor", "patience", "plateau_factor"):
+            if getattr(self.train, key) is not None and self.data.valid is None:
+                raise ValueError(f"train.{key} needs validation rows; set data.valid, such as {{ fraction = 0.1 }}")
+        return self
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values with the defaults filled in, which validate to the same job."""
+        plain = self.model_dump(mode="json", exclude_none=True, exclude={"tables"})
+        plain["tables"] = self.tables.model_dump(include=set(TableSettings.model_fields), exclude_none=True)
+        plain["tables"] |= {name: part.model_dump(exclude_unset=True) for name, part in self.tables.patterns.items()}
+        return plain

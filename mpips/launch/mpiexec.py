@@ -1,0 +1,132 @@
+"""Runs a task on ranks of its own, and leaves none of them behind."""
+
+import contextlib
+import logging
+import os
+import selectors
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any
+
+from mpips.comm import library, parent
+from mpips.errors import Error, JobError, RunError
+
+_GRACE_SECONDS = 4.0
+_LONGEST_SOCKET_FOLDER = 60
+
+
+def command(ranks: int) -> list[str]:
+    """The mpiexec that goes with the library, and the options that let it start any ranks anywhere."""
+    vendor = library.vendor()
+    # mpi4py loads the library that MPI4PY_LIBMPI names, or else a wheel's, or else the system's.
+    named = os.environ.get("MPI4PY_LIBMPI")
+    beside = Path(named).parent.parent if named else Path(sys.prefix)
+    program = shutil.which("mpiexec", path=beside / "bin") or shutil.which("mpiexec")
+    if program is None:
+        raise JobError(f"Found {vendor}, but no mpiexec on the PATH. Start the job with srun or mpirun, or add it.")
+    options = ["--oversubscribe", "--bind-to", "none"] + ["--allow-run-as-root"] * (os.geteuid() == 0)
+    return [program, *options * (vendor == "Open MPI"), "-n", str(ranks)]
+
+
+def launch(
+    module: str, task: object, ranks: int, *, name: Callable[[int], str], on_scores: Callable[[Any], None]
+) -> Any:
+    """Runs `module` on each rank, hands rank 0 the task, and returns its result or raises its error."""
+    short = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(prefix="mpips-", dir=short) as folder,
+        tempfile.TemporaryFile() as output,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        listener.bind(address := f"{folder}/socket")
+        listener.listen(ranks)
+        home = str(Path(__file__).parents[2])
+        environment = os.environ | {parent.ADDRESS: address, parent.RANKS: str(ranks)}
+        if Path(home).name not in ("site-packages", "dist-packages"):  # The ranks must run this very copy.
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
+        supervisor = _Supervisor(task, name, on_scores)
+        with _running([*command(ranks), sys.executable, "-P", "-m", module], environment, output) as process:
+            supervisor.watch(listener, process)
+        output.seek(0)
+        printed = output.read().decode(errors="replace").strip()
+    if supervisor.error:
+        raise supervisor.error
+    if 0 not in supervisor.results:
+        raise RunError(f"The ranks did not start: mpiexec exited with status {process.returncode}.\n{printed[-2000:]}")
+    if printed:
+        logging.getLogger("mpips").warning(printed)
+    return supervisor.results[0]
+
+
+@contextlib.contextmanager
+def _running(arguments: list[str], environment: dict[str, str], output: IO[bytes]) -> Iterator[subprocess.Popen[bytes]]:
+    process = subprocess.Popen(
+        arguments, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+    )
+    try:
+        yield process
+    finally:
+        for stop in (process.terminate, process.kill):
+            stop()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+
+
+class _Supervisor:
+    """Hears the ranks out. The first failure, or the first rank to vanish, is the cause."""
+
+    def __init__(self, task: object, name: Callable[[int], str], on_scores: Callable[[Any], None]) -> None:
+        self._task, self._name, self._on_scores = task, name, on_scores
+        self._ranks: dict[Connection, int] = {}
+        self._deadline = float("inf")
+        self.results: dict[int, Any] = {}
+        self.error: Error | None = None
+
+    def watch(self, listener: socket.socket, process: subprocess.Popen[bytes]) -> None:
+        with selectors.DefaultSelector() as selector, contextlib.ExitStack() as connections:
+            selector.register(listener, selectors.EVENT_READ)
+            while time.monotonic() < self._deadline:
+                ended = process.poll() is not None
+                ready: list[Any] = [key.fileobj for key, _ in selector.select(0 if ended else 0.02)]
+                if ended and not ready:
+                    return
+                for source in ready:
+                    if source is listener:
+                        connection = connections.enter_context(Connection(listener.accept()[0].detach()))
+                        selector.register(connection, selectors.EVENT_READ)
+                    elif not self._hear(source):
+                        selector.unregister(source)
+
+    def _hear(self, connection: Connection) -> bool:
+        """Returns whether the connection is still open."""
+        try:
+            kind, content = connection.recv()
+            if kind == "hello" and not content:
+                connection.send(self._task)
+        except (EOFError, OSError):
+            if (rank := self._ranks.get(connection)) is not None and rank not in self.results:
+                self._fail(RunError(f"{self._name(rank)} died: it crashed, or was killed, perhaps for lack of memory."))
+            return False
+        if kind == "hello":
+            self._ranks[connection] = content
+        elif kind == "log":
+            if (logger := logging.getLogger(content.name)).isEnabledFor(content.levelno):
+                logger.handle(content)
+        elif kind == "scores":
+            self._on_scores(content)
+        elif kind == "failed":
+            self._fail(content)
+        else:
+            self.results[self._ranks[connection]] = content
+        return True
+
+    def _fail(self, error: Error) -> None:
+        if self.error is None:
+            self.error, self._deadline = error, time.monotonic() + _GRACE_SECONDS

@@ -1,0 +1,151 @@
+"""From a model and a job to a plan."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+from mpips.errors import JobError, suggest
+from mpips.graph.graph import Graph
+from mpips.job.settings import Job
+from mpips.plan import costs, programs
+from mpips.plan.lowering import Training, learning, lower, statistics
+from mpips.plan.placement import place
+from mpips.plan.programs import Instruction, Program
+from mpips.plan.roles import Roles
+from mpips.plan.simulator import Simulation, simulate
+from mpips.plan.stages import Stage, split
+from mpips.schema import BatchLayout, Parameter, Table
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The stages and programs for training, or for scoring: the same plan without its backward half."""
+
+    graph: Graph
+    stages: tuple[Stage, ...]
+    programs: tuple[Program, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: Graph
+    roles: Roles
+    batches: BatchLayout
+    dtype: str
+    tables: tuple[Table, ...]
+    parameters: dict[tuple[int, ...], tuple[Parameter, ...]]
+    """By the stages that use them. All ranks of those stages hold a copy."""
+    train: Pass
+    score: Pass
+
+    @property
+    def digest(self) -> str:
+        parts = [self.roles, self.batches, self.dtype, self.tables, self.parameters]
+        parts += [
+            (str(each.graph), [op.place for op in each.graph.ops], each.programs) for each in (self.train, self.score)
+        ]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @property
+    def warnings(self) -> list[str]:
+        pieces = min(self.batches.groups, self.batches.micro_batches)
+        cause = "train.batch_size" if pieces == self.batches.groups else "layout.micro_batches"
+        return [
+            f"A step has only {pieces} piece{'s' * (pieces > 1)}, so {len(ranks) - pieces} of the {len(ranks)} "
+            f"{self.roles.title(stage)} get no rows. Raise {cause}, or use fewer ranks."
+            for stage, ranks in enumerate(self.roles.stages)
+            if len(ranks) > pieces
+        ]
+
+    def simulate(self, which: Pass) -> Simulation:
+        roles, batches = self.roles, self.batches
+        ids = batches.batch_size * sum(map(costs.ids_per_row, self.model.of_kind("lookup")))
+        table_work = ids * costs.DISTINCT_SHARE * costs.ROW / len(roles.shards)
+        fixed = {"request": ids * costs.ID / len(roles.trainers)}
+        fixed |= {"resolve": 0.35 * table_work, "serve": 0.25 * table_work, "apply": 0.4 * table_work}
+        per_row = [
+            {phase: sum(map(costs.seconds_per_row, ops)) / costs.SPEED[device] for phase, ops in stage.phases.items()}
+            for stage, device in zip(which.stages, roles.devices, strict=True)
+        ]
+        weights = [
+            sum(each.size for group, held in self.parameters.items() if stage in group for each in held)
+            for stage in range(len(roles.stages))
+        ]
+
+        def seconds(rank: int, instruction: Instruction) -> float:
+            stage = roles.stage(rank) or 0
+            if instruction.kind == "update":
+                return 2 * costs.ENTRY * weights[stage] / costs.SPEED[roles.devices[stage]]
+            if instruction.micro_batch is None:
+                return fixed.get(instruction.kind, 0.0)
+            start, stop = batches.bounds(instruction.micro_batch, batches.batch_size)
+            return (stop - start) * per_row[stage].get(instruction.kind, 0.0)
+
+        return simulate(roles, which.stages, which.programs, list(self.parameters), seconds)
+
+
+def make_plan(model: Graph, job: Job) -> Plan:
+    """Raises JobError if the job cannot run this model. The programs are checked for deadlock."""
+    roles, dtype = Roles.of(job.layout), job.train.dtype
+    batches = _batches(model, job, roles)
+    stage_of = place(model, job.layout, item_bytes=int(dtype[-2:]) // 8, hold_tables=not roles.pservers)
+
+    def make_pass(training: Training | None) -> Pass:
+        lowered = lower(model, stage_of, training)
+        stages = split(lowered, len(roles.stages), rows=batches.most_rows, dtype=dtype)
+        built = programs.build(
+            roles,
+            stages,
+            micro_batches=batches.micro_batches,
+            schedule=job.layout.schedule if training else "1f1b",
+            training=training is not None,
+            clip=job.optimizer.dense.clip_norm is not None,
+        )
+        return Pass(lowered.graph, stages, built)
+
+    train, score = make_pass(Training(job.train.loss, batches.group_rows)), make_pass(None)
+    plan = Plan(model, roles, batches, dtype, _tables(model, job), _parameters(model, score.graph), train, score)
+    plan.simulate(train)
+    plan.simulate(score)
+    return plan
+
+
+def _batches(model: Graph, job: Job, roles: Roles) -> BatchLayout:
+    size, normalizes = job.train.batch_size, bool(model.of_kind("batch_norm"))
+    group_rows = job.train.group_rows or (64 if normalizes else 16)
+    if normalizes and min(size, group_rows) < 2:
+        raise JobError("Batch norm needs train.batch_size and train.group_rows of at least 2.")
+    groups, counts = BatchLayout(size, group_rows).groups, [len(ranks) for ranks in roles.stages]
+    wanted = counts[0]
+    if len(counts) > 1:
+        # Each rank gets the same number if that can be had, and enough that filling and draining take a small share.
+        filling = max(counts) * 4 * (len(counts) - 1)
+        turn = math.lcm(*counts) if math.lcm(*counts) <= min(groups, 2 * filling) else max(counts)
+        wanted = -(-filling // turn) * turn
+        wanted = wanted if wanted <= groups else max(groups // turn * turn, min(turn, groups))
+    return BatchLayout(size, group_rows, job.layout.micro_batches or min(wanted, groups))
+
+
+def _tables(model: Graph, job: Job) -> tuple[Table, ...]:
+    widths = {name: op.attrs["width"] for op in model.of_kind("lookup") for name in op.attrs["tables"]}
+    trained = {name for op in learning(model) if op.kind == "lookup" for name in op.attrs["tables"]}
+    for pattern in job.tables.patterns:
+        if not any(job.tables.matches(name, pattern) for name in widths):
+            hint = suggest(pattern, widths) or f" The model's tables are: {', '.join(widths) or 'none'}."
+            raise JobError(f'[tables."{pattern}"] matches no table.{hint}')
+    # Widest first, which keeps rows aligned in a message.
+    names = sorted(widths, key=lambda name: -widths[name])
+    return tuple(Table(name, widths[name], frozen=name not in trained, **dict(job.tables.of(name))) for name in names)
+
+
+def _parameters(model: Graph, lowered: Graph) -> dict[tuple[int, ...], tuple[Parameter, ...]]:
+    kinds = {op.attrs["name"]: "trained" for op in learning(model) if op.kind == "parameter"}
+    kinds |= dict.fromkeys(statistics(model), "statistic")
+    users: dict[str, list[int]] = {}
+    for op in lowered.of_kind("parameter"):
+        users.setdefault(op.attrs["name"], []).append(op.place.stage)
+    groups: dict[tuple[int, ...], list[Parameter]] = {}
+    for op in model.of_kind("parameter"):
+        name = op.attrs["name"]
+        groups.setdefault(tuple(sorted(users[name])), []).append(Parameter(**op.attrs, kind=kinds.get(name, "frozen")))
+    return {stages: tuple(groups[stages]) for stages in sorted(groups)}

@@ -1,0 +1,1 @@
+"""What ranks run: the executor and its instructions, the training loop, and metrics."""

@@ -1,0 +1,118 @@
+"""A trainer's side of the distributed lookup table: request, await and push."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpips.comm.messages import Pending, Team
+from mpips.comm.world import World
+from mpips.data import Reader, RowSet, Transforms
+from mpips.errors import JobError
+from mpips.kernels import ids
+from mpips.kernels.ragged import Ragged
+from mpips.plan.planner import Plan
+from mpips.runtime import steps
+from mpips.runtime.feeds import Lookups, Piece
+from mpips.runtime.steps import Step
+from mpips.schema import shard_buckets
+
+
+class _Fetch:
+    """One step's buffers, from its request until its gradients have left."""
+
+    piece: Piece
+    bounds: list[int]
+    """Where each shard's rows start."""
+    totals: np.ndarray
+    """What each label's loss is divided by."""
+
+    def __init__(self, dtype: str) -> None:
+        self.requests, self.index = Ragged(np.uint64), Ragged(np.int32)
+        self.rows, self.gradients = Ragged(dtype), Ragged(dtype)
+        self.arriving: list[Pending] = []
+        self.leaving: list[Pending] = []
+
+
+class Fetcher:
+    piece: Piece
+    """That of the step whose rows were last awaited, as are `rows` and `gradients`."""
+
+    def __init__(
+        self,
+        world: World,
+        plan: Plan,
+        transforms: Transforms,
+        trainers: Team,
+        depth: int,
+        loss_weights: Sequence[float],
+    ) -> None:
+        """With `loss_weights`, one for each label, this is for training."""
+        self._messages, self._watch, self._plan, self._trainers = world.messages, world.watch, plan, trainers
+        self._loss_weights = np.array(loss_weights, np.float64)
+        self.lookups = Lookups(plan.model, transforms.schema, plan.tables)
+        self._reader = functools.lru_cache(4)(lambda rows: Reader(rows, transforms, plan.dtype))
+        self._micro_batches = range(world.rank, plan.batches.micro_batches, len(plan.roles.trainers))
+        self._shards = plan.roles.shards
+        sizes = [len(shard_buckets(shard, len(self._shards))) for shard in range(len(self._shards))]
+        self._shard_of_bucket = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        self._widths = np.array([table.width for table in plan.tables], np.int64)
+        self._distinct, self._places = ids.Distinct(), Ragged(np.int32)
+        self._ring = [_Fetch(plan.dtype) for _ in range(depth)]
+        self.rows, self.gradients = Ragged(plan.dtype), Ragged(plan.dtype)
+
+    def request(self, step: Step) -> None:
+        fetch = self._ring[step.number % len(self._ring)]
+        self._watch.wait(fetch.leaving, "a shard to take its gradients")
+        spans = [self._plan.batches.bounds(j, step.rows) for j in self._micro_batches]
+        reader: Reader = self._reader(step.source.rows)
+        batch = reader.read(step.source.order.take(step.epoch, step.index, spans))
+        self._start_totals(fetch, step, step.source.rows, batch.weights)
+
+        all_keys, all_owners, listed = self.lookups.list_ids(batch)
+        keys, owners, inverse = self._distinct(all_keys, all_owners)
+        requests = fetch.requests.resize(len(keys) + len(self._shards) * len(self._widths))
+        places, bounds = self._places.resize(len(keys)), np.empty((2, len(self._shards) + 1), np.int64)
+        ids.route(keys, owners, self._shard_of_bucket, self._widths, requests, places, bounds)
+        starts, fetch.bounds = bounds.tolist()
+        if fetch.bounds[-1] >= 2**31:
+            raise JobError("A trainer's table rows for one step exceed 2**31 numbers. Lower train.batch_size.")
+        rows = fetch.rows.resize(fetch.bounds[-1])
+        rows[: fetch.bounds[0]] = 0
+        for n, rank in enumerate(self._shards):
+            fetch.arriving.append(self._messages.receive(rank, steps.ROWS, rows[fetch.bounds[n] : fetch.bounds[n + 1]]))
+            fetch.leaving.append(self._messages.send(rank, steps.IDS, requests[starts[n] : starts[n + 1]]))
+        ids.take(places, inverse, fetch.index.resize(len(inverse)))
+        ends = itertools.accumulate((stop - start for start, stop in spans), initial=0)
+        fetch.piece = Piece(
+            batch, dict(zip(self._micro_batches, itertools.pairwise(ends), strict=True)), listed, fetch.index.array
+        )
+
+    def _start_totals(self, fetch: _Fetch, step: Step, rows: RowSet, weights: np.ndarray) -> None:
+        if rows.uniform or not len(self._loss_weights):
+            fetch.totals = np.full(len(weights), float(step.rows))
+        else:
+            fetch.totals = weights.sum(axis=1, dtype=np.float64)
+            fetch.arriving.append(self._trainers.sum(fetch.totals))
+
+    def await_rows(self, step: Step) -> None:
+        fetch = self._ring[step.number % len(self._ring)]
+        self._watch.wait(fetch.arriving, "table rows")
+        self.piece, self.rows.array = fetch.piece, fetch.rows.array
+        if len(self._loss_weights):
+            # Each row's share of the global mean, so that the losses of uneven pieces simply add up.
+            shares = self._loss_weights / np.where(fetch.totals > 0, fetch.totals, 1)
+            np.multiply(self.piece.batch.weights, shares[:, None], self.piece.batch.weights)
+            self.gradients.array = fetch.gradients.resize(len(fetch.rows.array))
+            self.gradients.array.fill(0)
+
+    def push(self, step: Step) -> None:
+        fetch = self._ring[step.number % len(self._ring)]
+        for n, rank in enumerate(self._shards):
+            part = fetch.gradients.array[fetch.bounds[n] : fetch.bounds[n + 1]]
+            fetch.leaving.append(self._messages.send(rank, steps.GRADIENTS, part))
+
+    def drain(self) -> None:
+        for fetch in self._ring:
+            self._watch.wait(fetch.leaving, "a shard to take its gradients")

@@ -1,0 +1,95 @@
+"""A shard's side of the distributed lookup table: resolve, serve and apply."""
+
+import itertools
+
+import numpy as np
+
+from mpips.comm.messages import Pending
+from mpips.comm.world import World
+from mpips.kernels import ids, rows
+from mpips.kernels.ragged import Ragged
+from mpips.params.shard import Shard
+from mpips.runtime import steps
+from mpips.runtime.steps import Step
+
+
+class _Round:
+    """One step's buffers, from its requests until it is applied. The trainers' parts lie end to end, by rank."""
+
+    keys: np.ndarray
+    owners: np.ndarray
+    """The distinct ids of all trainers together."""
+    picks: np.ndarray
+    """For each requested id, its place among those."""
+    id_bounds: list[int]
+    row_bounds: list[int]
+    missing: int
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.distinct, self.slots = ids.Distinct(), Ragged(np.int64)
+        self.asked_keys, self.asked_owners = Ragged(np.uint64), Ragged(np.int32)
+        self.replies, self.gradients = Ragged(dtype), Ragged(dtype)
+        self.arriving: list[Pending] = []
+        self.leaving: list[Pending] = []
+
+
+class Server:
+    def __init__(self, world: World, shard: Shard, trainers: range, depth: int, *, training: bool) -> None:
+        self._messages, self._watch, self._shard = world.messages, world.watch, shard
+        self._trainers, self._training = trainers, training
+        self._requests = [Ragged(np.uint64) for _ in trainers]
+        self._places, self._sums = Ragged(np.int64), Ragged(shard.dtype)
+        self._ring = [_Round(shard.dtype) for _ in range(depth)]
+
+    def resolve(self, step: Step) -> None:
+        state, widths = self._ring[step.number % len(self._ring)], self._shard.widths
+        incoming = zip(self._trainers, self._requests, strict=True)
+        self._watch.wait([self._messages.receive_unsized(rank, steps.IDS, into) for rank, into in incoming], "ids")
+        requests = [request.array for request in self._requests]
+        state.id_bounds = [0, *itertools.accumulate(len(request) - len(widths) for request in requests)]
+        keys, owners = state.asked_keys.resize(state.id_bounds[-1]), state.asked_owners.resize(state.id_bounds[-1])
+        lengths = (
+            ids.read_request(r, widths, keys[at:], owners[at:])
+            for r, at in zip(requests, state.id_bounds, strict=False)
+        )
+        state.row_bounds = [0, *itertools.accumulate(lengths)]
+        if len(requests) > 1:
+            state.keys, state.owners, state.picks = state.distinct(keys, owners)
+        else:
+            state.keys, state.owners, state.picks = keys, owners, np.arange(len(keys), dtype=np.int32)
+        if self._training:
+            gradients = state.gradients.resize(state.row_bounds[-1])
+            for rank, (start, stop) in zip(self._trainers, itertools.pairwise(state.row_bounds), strict=True):
+                state.arriving.append(self._messages.receive(rank, steps.GRADIENTS, gradients[start:stop]))
+        state.slots.resize(len(state.keys)).fill(-1)
+        state.missing = self._shard.find(state.keys, state.owners, state.slots.array)
+
+    def serve(self, step: Step) -> None:
+        state = self._ring[step.number % len(self._ring)]
+        self._watch.wait(state.leaving, "a trainer to take its rows")
+        found = state.keys, state.owners, state.slots.array
+        if state.missing and self._training:  # A step since `resolve` may have created them.
+            self._shard.find(*found)
+        replies = state.replies.resize(state.row_bounds[-1])
+        # This rank's own rows come last, so that the others' are on their way meanwhile.
+        for n in sorted(range(len(self._trainers)), key=lambda n: self._trainers[n] == self._messages.rank):
+            reply = replies[state.row_bounds[n] : state.row_bounds[n + 1]]
+            picks = state.picks[state.id_bounds[n] : state.id_bounds[n + 1]]
+            self._shard.read(*found, picks, reply, training=self._training)
+            state.leaving.append(self._messages.send(self._trainers[n], steps.ROWS, reply))
+
+    def apply(self, step: Step) -> None:
+        state, widths = self._ring[step.number % len(self._ring)], self._shard.widths
+        self._watch.wait(state.arriving, "sparse gradients")
+        gradients = state.gradients.array
+        if len(self._trainers) > 1:
+            places = self._places.resize(len(state.keys))
+            sums = self._sums.resize(rows.lay_out(state.owners, widths, places))
+            sums.fill(0)
+            rows.add_by_owner(gradients, state.picks, state.owners, widths, places, sums)
+            gradients = sums
+        self._shard.apply(state.keys, state.owners, state.slots.array, gradients, step.number, step.lr_factor)
+
+    def drain(self) -> None:
+        for state in self._ring:
+            self._watch.wait(state.leaving, "a trainer to take its rows")
