@@ -60,6 +60,7 @@ REFUSED = [
     (CLEAN + "1,2,x\n", "line 5: there are 3 fields, but the header has 4"),
     (CLEAN + "1,2,x,y,z\n", "line 5: there are 5 fields.*needs quotes"),
     (CLEAN + '1,2,"x,1\n1,2,y,1\n', "line 5: a quote opens and never closes"),
+    ('"' + CLEAN, "a quote opens in the first row"),
     (CLEAN + "maybe,2,x,1\n", 'line 5, column "label": "maybe".*data.positive'),
     (CLEAN.replace("city", "cty"), r'no column "city" \(data.sparse\).*Did you mean "cty"'),
     (CLEAN.replace("label,", "label,user,"), 'has 2 columns named "user"'),
@@ -91,6 +92,22 @@ def test_settings_replace_detection(tmp_path):
 def test_quotes_inside_a_value_are_kept(tmp_path):
     batch = load_text(tmp_path, 'label\ta\n1\t"Heat" (1995)\n0\t5" disk\n', sparse="a").batch()
     assert batch.ids[:, 0].tolist() == [id_of('"Heat" (1995)'), id_of('5" disk')]
+
+
+@pytest.mark.parametrize("title", ["Daily report,,\n,,\n", "sep=,\n", "report\n"])
+def test_a_title_above_rows_without_a_header(tmp_path, title):
+    loaded = load_text(tmp_path, title + "x,y,1\nz,y,0\n", columns=["a", "b", "label"], sparse="*")
+    assert loaded.batch().labels.tolist() == [[1, 0]]
+    assert any("skipped the title" in note for note in loaded.notes)
+    with pytest.raises(JobError, match="a title or a row"):
+        loaded.like(write(tmp_path, "new.csv", "New York,,\nx,y,\n"))
+    assert loaded.like(tmp_path / "new.csv", skip_rows=0).rows == 2
+
+
+def test_criteo_saved_by_a_spreadsheet(tmp_path):
+    row = "1" + "\t3" * 13 + "\t68fd1e64" * 26 + "\n"
+    saved = "Day one" + ";" * 40 + "\n" + row.replace("\t", ";").replace("\n", ";\n") * 2
+    assert_same(load_text(tmp_path, saved).batch(), load_text(tmp_path, row * 2).batch())
 
 
 def test_a_table_with_colons_is_not_libsvm(tmp_path):

@@ -9,6 +9,7 @@ from mpips.data.parsing.cells import SHOWN_ROWS, Chunk, Column, Text, offsets_of
 from mpips.data.parsing.detect import Dialect, top_rows
 from mpips.data.parsing.fields import Records, read_records
 from mpips.data.parsing.ids import IdRule
+from mpips.errors import JobError
 
 _SAMPLE_CELLS = 8000
 
@@ -53,6 +54,10 @@ class DelimitedFile:
         for records in read_records(self._blocks(), self._name, self._dialect.delimiter, True, self._skip):
             if places:
                 yield self._chunk(records, places)
+            elif records.filled.any():
+                raise JobError(
+                    f"{self._name}, line {records.lines[0]}: this does not start a table. Set data.skip_rows."
+                )
 
     def _chunk(self, records: Records, places: dict[str, int]) -> Chunk:
         fields, width = records.fields, len(self._dialect.names)

@@ -127,10 +127,15 @@ def detect_dialect(top: bytes, name: str, parsing: Parsing, wanted: Sequence[str
     tables = {mark: top_rows(top, mark, skip) for mark in ([parsing.delimiter] if parsing.delimiter else _DELIMITERS)}
     _refuse_width(top, name, tables)
     tables = {mark: rows for mark, rows in tables.items() if rows}
+    if not tables and top.count(b'"') % 2:
+        raise JobError(f"{name}: a quote opens in the first row and does not close. Close it, or remove it.")
     if not tables:
         return Dialect(parsing.format or "csv", parsing.delimiter or ",", [], 0, 0, 0)
     criteo = parsing.format == "criteo" or (
-        parsing.format != "csv" and not parsing.columns and not parsing.header and _is_criteo(tables.get("\t", []))
+        parsing.format != "csv"
+        and not parsing.columns
+        and not parsing.header
+        and any(map(_is_criteo, tables, tables.values()))
     )
     format, given = "criteo" if criteo else "csv", parsing.columns or (CRITEO if criteo else None)
     if given is None and parsing.header is False:
@@ -152,6 +157,9 @@ def detect_dialect(top: bytes, name: str, parsing: Parsing, wanted: Sequence[str
     )
     rows, at = tables[mark], 0
     while parsing.skip_rows is None and at + 1 < len(rows) and _is_title(rows[at][1], len(names)):
+        if optional and len(rows[at][1]) == len(names):
+            # With no label to tell them apart, a wrong guess would shift every score by a row.
+            raise JobError(f"{name}, line {rows[at][0]}: is this a title or a row? Set data.skip_rows, to 0 for a row.")
         at += 1
     line = rows[at][0]
     if parsing.header:
@@ -173,15 +181,21 @@ def _is_word(text: str) -> bool:
 
 
 def _is_title(row: list[str], width: int) -> bool:
-    """One piece of text where a row has several. A broken first row has more, and is reported as a bad row."""
-    return width > 1 and len(row) == 1 and _is_word(row[0])
+    """One piece of text where a row has several. Spreadsheets pad it with empty fields, so then it takes two words."""
+    if any(row[1:]) or not _is_word(row[0]):
+        return False
+    return width > len(row) or (width > 2 and " " in row[0])
 
 
-def _is_criteo(rows: Sequence[Row]) -> bool:
+def _is_criteo(mark: str, rows: Sequence[Row]) -> bool:
     def fits(row: list[str]) -> bool:
-        return len(row) in (39, 40) and not any(field and _is_word(field) for field in row[-39:-26])
+        row = row if any(row[40:]) else row[:40]
+        counts, ids = row[-39:-26], row[-26:]
+        # With tabs, the shape will do. Otherwise it takes hex ids to tell it from any table of 40 numbers.
+        hexed = mark == "\t" or all(re.fullmatch(r"([0-9a-f]{8})?", field) for field in ids)
+        return len(row) in (39, 40) and hexed and not any(field and _is_word(field) for field in counts)
 
-    wide = [row for _, row in rows if len(row) > 1]
+    wide = [row for _, row in rows if len(row) > 1 and not _is_title(row, len(CRITEO))]
     return bool(wide) and fits(wide[0]) and 2 * sum(map(fits, wide)) > len(wide)
 
 
