@@ -11,6 +11,8 @@ from mpips.data import limits
 from mpips.errors import JobError
 from mpips.job.data import DataSettings
 
+_DEFAULT_MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?")
+
 
 @dataclass(frozen=True)
 class Parsing:
@@ -32,6 +34,11 @@ class Parsing:
         given["columns"] = None if settings.columns is None else expand_ranges(settings.columns)
         given["missing"] = None if settings.missing is None else tuple(map(str, settings.missing))
         return cls(**given)
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """What means "missing", besides an empty field."""
+        return _DEFAULT_MISSING if self.missing is None else self.missing
 
 
 @dataclass(frozen=True)

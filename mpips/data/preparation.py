@@ -150,6 +150,10 @@ def _rowset(entries: Sequence[Entry], request: Request, required_as: str | None,
         rows=sum(entry.rows for entry in filled),
         uniform=all(entry.uniform for entry in filled),
         fingerprint=digest_of(request.columns, [entry.digest for entry in filled]),
+        longest_lists={
+            column.name: max(entry.longest_lists[number] for entry in entries)
+            for number, column in enumerate(request.columns.lists)
+        },
     )
 
 

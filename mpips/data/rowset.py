@@ -61,6 +61,8 @@ class RowSet:
     """Whether every row has weight 1 and all its labels."""
     fingerprint: str
     """Changes with the rows' content or selection, but not with their files' names or times."""
+    longest_lists: dict[str, int]
+    """For each list column, the most ids in any row of the parts. A bound, where rows are selected."""
     selection: str | None = None
     """A file of rising int64 numbers, which count through all parts' rows. None stands for all rows."""
 

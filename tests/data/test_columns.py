@@ -1,9 +1,12 @@
 """Roles, labels, weights and lists, and settings that would have no effect."""
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
+from mpips.data.parsing.ids import ids_of
 from mpips.errors import JobError
 from mpips.job.data import DataSettings
 from mpips.schema import IdColumn
@@ -21,8 +24,18 @@ def test_globs_pass_over_columns_with_another_role(tmp_path):
     assert batch.ids.tolist() == [[id_of("q"), id_of("p"), 5, 0], [id_of("r"), id_of("p"), 6, 1]]
     assert lists_of(batch) == [[[2, 3]], [[]]]
     assert batch.list_weights.tolist() == [1, 1]
+    assert loaded.prepared.train.longest_lists == {"seen": 2}
     assert batch.weights.tolist() == [[2, 0.5]]
     assert not loaded.prepared.train.uniform
+
+
+def test_values_from_python_get_the_ids_of_the_data(tmp_path):
+    loaded = load_text(tmp_path, "label,a\n1,-7\n1,10000000000000000\n1,007\n1,x\n1,\n1,NA\n", sparse="a")
+    ids, transforms = loaded.batch().ids[:, 0].tolist(), loaded.prepared.transforms
+    assert ids_of([-7, 1e16, "007", " x", None, "NA"], transforms).tolist() == ids
+    for numbers in (np.array([-7, 10**16]), pd.Series([-7.0, 1e16]), pa.array([-7, 10**16])):
+        assert ids_of(numbers, transforms).tolist() == ids[:2]
+    assert ids_of("007", transforms).tolist() == ids[2:3]
 
 
 def test_unused_columns_and_suspect_lists_are_noted(tmp_path):

@@ -1,8 +1,11 @@
 """The id rule: a plain integer is itself, and any other text is its XXH64."""
 
+from typing import Any
+
 import numpy as np
 
 from mpips.data.parsing.cells import Text, Typed, Values
+from mpips.data.transforms import Transforms
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import address_of, load
 from mpips.schema import MISSING_ID
@@ -126,3 +129,26 @@ class IdRule:
             ids = values.astype(np.uint64)
         ids[numbers.missing | np.isin(ids, self._markers)] = MISSING
         return ids
+
+
+def ids_of(values: Any, transforms: Transforms) -> np.ndarray:
+    """The ids that these Python, NumPy, pandas or Arrow values would have in a run's data. One value gives one id."""
+    rule = IdRule(transforms.request.parsing.markers)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+        return rule(Typed(values.ravel(), np.zeros(values.size, bool)))
+    if hasattr(values, "to_pylist"):
+        values = values.to_pylist()
+    elif isinstance(values, str | bytes) or not np.iterable(values):
+        values = [values]
+    return rule(Text.of([_as_text(value) for value in values]).trimmed())
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        number = float(value)
+        if number.is_integer() and -(2**63) <= number < 2**64:
+            return str(int(number))
+        return "" if np.isnan(number) else repr(number)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)

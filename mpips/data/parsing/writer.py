@@ -25,7 +25,6 @@ from mpips.errors import JobError
 from mpips.kernels.jit import kernel
 from mpips.kernels.mix import draw
 
-DEFAULT_MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?")
 _MOST_CONVERTERS = 4
 """One thread cuts a file into fields, and cannot feed more."""
 
@@ -79,9 +78,8 @@ def write_entry(source: Any, name: str, request: Request, folder: Path, threads:
     parsing, columns = request.parsing, request.columns
     opened = open_source(source, name, parsing, columns.required, columns.optional, request.trained_format)
     key = columns.key if columns.key is not None and opened.has(columns.key) else None
-    markers = DEFAULT_MISSING if parsing.missing is None else parsing.missing
     decimal = parsing.decimal or detect_decimal(opened.sample(columns.numeric))
-    ids, numbers = IdRule(markers), NumberRule(markers, decimal)
+    ids, numbers = IdRule(parsing.markers), NumberRule(parsing.markers, decimal)
     chunks = opened.chunks([*columns.required, *filter(None, [key])])
     tally, reasons = _Tally(columns, opened.unit), list[str]()
     with (
