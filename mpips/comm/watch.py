@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from mpips.comm import library
 from mpips.comm.messages import Messages, Pending
 from mpips.errors import Error, RunError
 
@@ -85,7 +86,7 @@ class Watch:
         self.report(error)
         time.sleep(0.1)  # For the launcher to pass the message on.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The library's own note on the abort adds nothing.
-        self._communicator.Abort(error.exit_status)
+        library.load().COMM_WORLD.Abort(error.exit_status)
         os._exit(error.exit_status)
 
     def _tell(self, rank: int, kind: str, content: Any) -> None:

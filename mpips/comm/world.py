@@ -66,7 +66,7 @@ class World:
 
     def _unexpected(self, error: BaseException) -> RunError:
         cause = "".join(traceback.format_exception_only(error)).strip()
-        frame = traceback.extract_tb(error.__traceback__)[-1]
+        frame = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith("<")][-1]
         return RunError(f"{self.watch.name(self.rank)} failed: {cause} ({frame.filename}, line {frame.lineno})")
 
     @property

@@ -1,6 +1,5 @@
 """A trainer's side of the distributed lookup table: request, await and push."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from mpips.comm.messages import Pending, Team
 from mpips.comm.world import World
-from mpips.data import Reader, RowSet, Transforms
+from mpips.data import RowSet, Transforms
 from mpips.errors import JobError
 from mpips.kernels import ids
 from mpips.kernels.ragged import Ragged
@@ -52,7 +51,6 @@ class Fetcher:
         self._messages, self._watch, self._plan, self._trainers = world.messages, world.watch, plan, trainers
         self._loss_weights = np.array(loss_weights, np.float64)
         self.lookups = Lookups(plan.model, transforms.schema, plan.tables)
-        self._reader = functools.lru_cache(4)(lambda rows: Reader(rows, transforms, plan.dtype))
         self._micro_batches = range(world.rank, plan.batches.micro_batches, len(plan.roles.trainers))
         self._shards = plan.roles.shards
         sizes = [len(shard_buckets(shard, len(self._shards))) for shard in range(len(self._shards))]
@@ -66,8 +64,7 @@ class Fetcher:
         fetch = self._ring[step.number % len(self._ring)]
         self._watch.wait(fetch.leaving, "a shard to take its gradients")
         spans = [self._plan.batches.bounds(j, step.rows) for j in self._micro_batches]
-        reader: Reader = self._reader(step.source.rows)
-        batch = reader.read(step.source.order.take(step.epoch, step.index, spans))
+        batch = step.source.reader.read(step.source.order.take(step.epoch, step.index, spans))
         self._start_totals(fetch, step, step.source.rows, batch.weights)
 
         all_keys, all_owners, listed = self.lookups.list_ids(batch)

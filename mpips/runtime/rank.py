@@ -5,7 +5,7 @@ from typing import Any
 
 from mpips.checkpoint.reading import Checkpoint
 from mpips.comm.world import World
-from mpips.data import RowOrder, RowSet, Transforms
+from mpips.data import Reader, RowOrder, RowSet, Transforms
 from mpips.job.settings import Job
 from mpips.params.dense import DenseParameters
 from mpips.params.shard import Shard
@@ -56,7 +56,7 @@ class Rank:
     def source(self, rows: RowSet, *, shuffle: bool = False) -> Source:
         batches = self.plan.batches
         order = RowOrder(rows.rows, batches.batch_size, batches.group_rows, seed=self.job.train.seed, shuffle=shuffle)
-        return Source(rows, order)
+        return Source(rows, order, lambda: Reader(rows, self.transforms, self.plan.dtype))
 
     def rehearse(self, executor: Executor, source: Source) -> None:
         """A step without rows loads the kernels and opens the connections, which could outlast a short timeout."""

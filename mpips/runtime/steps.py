@@ -1,9 +1,11 @@
 """The steps that the executor is handed, and the tags of the messages that they cause."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mpips.comm.world import FIRST_TAG
-from mpips.data import RowOrder, RowSet
+from mpips.data import Reader, RowOrder, RowSet
 
 IDS, ROWS, GRADIENTS, LOSSES, FIRST_LINK = range(FIRST_TAG, FIRST_TAG + 5)
 
@@ -12,6 +14,12 @@ IDS, ROWS, GRADIENTS, LOSSES, FIRST_LINK = range(FIRST_TAG, FIRST_TAG + 5)
 class Source:
     rows: RowSet
     order: RowOrder
+    open_reader: Callable[[], Reader]
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        """Opened on first use, so only trainers need to see the cache."""
+        return self.open_reader()
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,16 +6,15 @@ import sys
 import time
 from pathlib import Path
 
-from mpips.comm.library import launched_rank, launched_ranks
+import pytest
+
+from mpips.comm.library import launched_rank, launched_ranks, load
 from mpips.launch import mpiexec
 
 RANKS = 9
 
 if launched_ranks() is None:
     sys.exit(subprocess.call([*mpiexec.command(RANKS), sys.executable, "-m", "tests.ranks", *sys.argv[1:]]))
-
-import pytest
-from mpi4py import MPI
 
 if launched_rank():
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Every rank asserts the same; one report is enough.
@@ -28,4 +27,4 @@ status = pytest.main([*options, *paths, *sys.argv[1:]])
 if status:
     sys.stdout.flush()
     time.sleep(3 if launched_rank() else 0.2)
-    MPI.COMM_WORLD.Abort(status)
+    load().COMM_WORLD.Abort(status)

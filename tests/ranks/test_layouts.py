@@ -22,7 +22,9 @@ def check(cluster, overrides, layout):
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 def test_dropout_batch_norm_lists_and_a_ragged_last_batch(cluster, layout):
     result, reference = check(cluster, MODEL, layout), cluster.one_rank(MODEL)
-    assert len(result.losses) == 52 and result.losses[-10:].mean() < result.losses[:5].mean() - 0.05
+    rate = np.loadtxt(cluster.train_rows, delimiter=",", skiprows=1, usecols=1).mean()
+    best_constant = -rate * np.log(rate) - (1 - rate) * np.log(1 - rate)
+    assert len(result.losses) == 52 and result.losses[26:].mean() < best_constant
     assert result.summary["tables"] == reference.summary["tables"]
     roles = ["trainer"] * layout["trainers"] + ["pserver"] * layout.get("pservers", 0)
     assert [rank["role"] for rank in result.summary["ranks"]] == roles
