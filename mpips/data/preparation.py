@@ -74,7 +74,8 @@ def prepare(settings: DataSettings, *, loss: str, seed: int, notify: Notify) -> 
     train = rowsets["train"]
     name = f"fit-{digest_of(train.fingerprint, roles.standardized, roles.bins)}"
     statistics = Statistics.from_dict(cache.value_for(name, lambda: fit(train, roles)))
-    transforms = Transforms(roles.schema, _for_other_files(work["train"][1]), binary, classes, statistics)
+    request = _for_other_files(work["train"][1])
+    transforms = Transforms(roles.schema, request, binary, classes, statistics, roles.standardized, roles.bins)
     return Prepared(transforms, train, rowsets.get("valid"), rowsets.get("test"))
 
 
