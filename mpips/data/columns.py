@@ -72,6 +72,7 @@ class Columns:
     split_by: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     """When predicting, the label and weight columns. They are not read, and a file may leave them out."""
+    gauc_by: str | None = None
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Columns:
@@ -87,7 +88,12 @@ class Columns:
     def required(self) -> list[str]:
         """The names that a file must have: all but the key."""
         lists = (column.name for column in self.lists)
-        return list(dict.fromkeys([*self.numeric, *self.sparse, *lists, *self.split_by]))
+        return list(dict.fromkeys([*self.numeric, *self.sparse, *lists, *self.groupings]))
+
+    @property
+    def groupings(self) -> list[str]:
+        """The id columns that splits and metrics go by. They follow the sparse ones in a record."""
+        return [*self.split_by, *filter(None, [self.gauc_by])]
 
     @property
     def layout(self) -> RecordLayout:
@@ -97,13 +103,13 @@ class Columns:
             sum(column.width for column in self.dense),
             len(self.binned),
             len(self.sparse),
-            len(self.split_by),
+            len(self.groupings),
             len(self.lists) + bool(self.lists),
         )
         parts = (slice(sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes)))
-        labels, weight, dense, binned, sparse, split_by, lists = parts
+        labels, weight, dense, binned, sparse, groupings, lists = parts
         item_words = 1 + any(column.weighted for column in self.lists)
-        return RecordLayout(labels, weight, dense, binned, sparse, split_by, lists, item_words)
+        return RecordLayout(labels, weight, dense, binned, sparse, groupings, lists, item_words)
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,7 @@ class RecordLayout:
     dense: slice
     binned: slice
     sparse: slice
-    split_by: slice
+    groupings: slice
     lists: slice
     """Where the row's first list starts in the entry's file of list items, then where each list stops."""
     item_words: int

@@ -55,6 +55,8 @@ def fill_cache(settings: DataSettings, *, share: tuple[int, int] = (0, 1), notif
 
 def prepare(settings: DataSettings, *, loss: str, seed: int, notify: Notify) -> Prepared:
     """Parses what is not cached, holds rows out, and fits the transforms on the rest."""
+    if settings.gauc_by and loss != "logloss":
+        raise JobError(f'data.gauc_by has no effect with train.loss = "{loss}", since AUC needs yes/no labels.')
     cache, roles, work = _plan(settings)
     if roles.unused:
         notify(f"Unused columns: {listing(roles.unused)}")
@@ -99,7 +101,7 @@ def prepare_like(
             raise JobError('data.on_bad_row = "skip" cannot be used here, since every input row must get a score.')
         parsing = dataclasses.replace(parsing, on_bad_row="error")
         dropped = (*columns.labels, *filter(None, [columns.weight]))
-        columns = dataclasses.replace(columns, labels=(), positive=None, weight=None, optional=dropped)
+        columns = dataclasses.replace(columns, labels=(), positive=None, weight=None, gauc_by=None, optional=dropped)
     request = Request(parsing, columns, transforms.request.trained_format)
     entries = load_entries(list_inputs(source, "--data"), request, Cache(cache), notify)
     _refuse_idle_parsing(overrides, entries)

@@ -109,6 +109,12 @@ def _read_lists(
             item += item_size
 
 
+@kernel
+def _read_word(places: np.ndarray, at: int, out: np.ndarray) -> None:
+    for i in range(len(places)):
+        out[i] = load(out, places[i, 0] + at)
+
+
 class Reader:
     """Reads any rows of a row set. Where it was prepared without labels, they are 0 and their weights are 1."""
 
@@ -135,11 +141,8 @@ class Reader:
 
     def read(self, rows: np.ndarray) -> Batch:
         """The rows with these numbers, in arrays that the caller owns."""
-        rows = np.ascontiguousarray(rows, np.int64)
+        places = self._places(rows)
         count, schema, dtype = len(rows), self._schema, self._dtype
-        places = np.empty((count, 2), np.int64)
-        if not _locate(rows, self._rows, self._selection, self._stops, self._bases, self._size, places):
-            raise IndexError(f"rows {rows.min()} to {rows.max()} were asked of a set of {self._rows}")
         dense, ids = np.empty((count, self._dense_width), dtype), np.empty((count, len(schema.singles)), np.uint64)
         labels, weights = np.empty((len(schema.labels), count), dtype), np.empty((len(schema.labels), count), dtype)
         offsets = np.empty(count * len(schema.lists) + 1, np.int64)
@@ -149,3 +152,15 @@ class Reader:
         if schema.lists:
             _read_lists(places, self._lists_at, self._item_size, offsets, list_ids, list_weights)
         return Batch(dense, ids, offsets, list_ids, list_weights, labels, weights)
+
+    def gauc_ids(self, rows: np.ndarray) -> np.ndarray:
+        """These rows' ids in the column `data.gauc_by`, which the row set must have."""
+        ids = np.empty(len(rows), np.uint64)
+        _read_word(self._places(rows), self._lists_at - 8, ids)
+        return ids
+
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        rows, places = np.ascontiguousarray(rows, np.int64), np.empty((len(rows), 2), np.int64)
+        if not _locate(rows, self._rows, self._selection, self._stops, self._bases, self._size, places):
+            raise IndexError(f"rows {rows.min()} to {rows.max()} were asked of a set of {self._rows}")
+        return places

@@ -74,6 +74,7 @@ def assign_roles(settings: DataSettings, survey: Survey) -> Roles:
     ignored = {place for pattern in expand_ranges(settings.ignore) for place in _matches(header, pattern, "ignore")}
     chosen = _choose(settings, survey, header, label_places, ignored, reserved)
     used = reserved | ignored | {header.require(name, key) for key, name in split_by.items()}
+    used |= {header.require(name, "gauc_by") for name in filter(None, [settings.gauc_by])}
     used |= {place for places in chosen.values() for place in places}
     names = {role: list(places.values()) for role, places in chosen.items()}
     own = _column_settings(settings, names)
@@ -95,6 +96,7 @@ def assign_roles(settings: DataSettings, survey: Survey) -> Roles:
         sparse=tuple(names["sparse"]),
         lists=tuple(Listed(name, own[name].separator or "|", own[name].max_len, weighted) for name in names["lists"]),
         split_by=tuple(dict.fromkeys(split_by.values())),
+        gauc_by=settings.gauc_by,
     )
     return Roles(
         columns,

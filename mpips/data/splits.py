@@ -80,7 +80,7 @@ def _marked(source: RowSet, split: Split, total: int, key: int) -> Iterator[tupl
         elif split.by == "random":
             drawn = _draw_rows(done, len(numbers), source.rows, wanted - taken, key)
         else:
-            word = source.columns.layout.split_by.start + source.columns.split_by.index(split.by)
+            word = source.columns.layout.groupings.start + source.columns.split_by.index(split.by)
             drawn = _draw_groups(records[:, word].copy(), split.fraction * (total / source.rows), key)
         done, taken = done + len(numbers), taken + int(drawn.sum())
         yield numbers, records, drawn

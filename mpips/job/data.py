@@ -131,6 +131,8 @@ class DataSettings(Section):
     """A column that is copied to predictions as it is."""
     weight: str | None = None
     """A column with each row's weight in the loss and the metrics."""
+    gauc_by: Annotated[str, Field(min_length=1)] | None = None
+    """An id column, such as the user. Adds the metric `gauc`: the mean AUC among the rows of each of its values."""
     on_bad_row: Literal["error", "skip"] = "error"
     """With `"skip"`, rows that cannot be read are counted, and the first few are shown."""
     cache: str | None = None

@@ -66,8 +66,8 @@ class TrainSettings(Section):
     eval_every_steps: Count | None = None
     """Steps between evaluations on `data.valid`; by default, once an epoch."""
     monitor: str | None = None
-    """The metric that ranks evaluations: `auc` (the default) or `logloss`; with `mse`, `rmse`. With several
-    labels it is their mean, or one label's: `"buy.auc"`."""
+    """The metric that ranks evaluations: `auc` (the default), `logloss`, `gauc` or `normalized_entropy`; with `mse`,
+    `rmse`. With several labels it is their mean, or one label's: `"buy.auc"`."""
     patience: Count | None = None
     """Stop after this many evaluations without a gain, and make the best model the run's model."""
     plateau_factor: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -78,6 +78,8 @@ class TrainSettings(Section):
     """Seconds without progress before the job is ended."""
     trace: bool = False
     """Write `trace.json`, a timeline of all ranks that opens in Perfetto."""
+    tensorboard: bool = False
+    """Also write the lines of `metrics.jsonl` to the folder `tensorboard`. Needs the extra `mpips[report]`."""
 
 
 class OptimizerSettings(Section):
@@ -209,6 +211,8 @@ class Job(Section):
         for key in ("eval_every_steps", "monitor", "patience", "plateau_factor"):
             if getattr(self.train, key) is not None and self.data.valid is None:
                 raise ValueError(f"train.{key} needs validation rows; set data.valid, such as {{ fraction = 0.1 }}")
+        if (self.train.monitor or "").rpartition(".")[2] == "gauc" and self.data.gauc_by is None:
+            raise ValueError("train.monitor is gauc, which needs a column to group the rows by; set data.gauc_by")
         return self
 
     def as_dict(self) -> dict[str, Any]:

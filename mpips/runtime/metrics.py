@@ -12,8 +12,24 @@ from mpips.job.settings import TrainSettings
 Array = np.ndarray
 
 MOST_BINS = 1 << 19
-METRICS = {"logloss": {"auc": 1, "logloss": -1}, "mse": {"rmse": -1}}
+METRICS = {"logloss": {"auc": 1, "logloss": -1, "gauc": 1, "normalized_entropy": -1}, "mse": {"rmse": -1}}
 """For each loss, the metrics that can be monitored, the default first, and whether more is better."""
+_ROC_POINTS, _CALIBRATION_POINTS = 200, 20
+
+
+def probabilities(logits: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def _flipped(bits: Array) -> Array:
+    """Turns the bits of floats into integers in the order of the floats, and back."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+def _even_cuts(weights: Array, pieces: int) -> Array:
+    """Where runs of about equal total weight start."""
+    before = np.cumsum(weights) - weights
+    return np.unique(np.floor(before / weights.sum() * pieces).clip(max=pieces - 1), return_index=True)[1]
 
 
 class Ranking:
@@ -28,8 +44,7 @@ class Ranking:
         self._dropped, self._unsorted = 0, 0
 
     def add(self, logits: Array, labels: Array, weights: Array) -> None:
-        bits = (logits + 0.0).view(np.int64)  # Adding zero makes -0.0 equal to 0.0.
-        keys = bits ^ ((bits >> 63) & (2**63 - 1))  # Integers in the order of the floats.
+        keys = _flipped((logits + 0.0).view(np.int64))  # Adding zero makes -0.0 equal to 0.0.
         self._parts.append((keys, np.stack([weights * (1 - labels), weights * labels], axis=1)))
         self._unsorted += len(keys) + 64
         if self._unsorted > MOST_BINS:
@@ -60,33 +75,62 @@ class Ranking:
         pairs = negatives.sum() * positives.sum()
         return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
 
+    def curves(self) -> dict[str, list[list[float]]]:
+        """Points to draw: [false, true] positive rates, and [mean score, share of positives] by rising score."""
+        self.condense()
+        keys, weights = self._parts[0]
+        if not len(keys):
+            return {}
+        rows, totals = weights.sum(axis=1), weights.sum(axis=0)
+        sums = np.column_stack([rows * probabilities(_flipped(keys).view(np.float64)), weights[:, 1], rows])
+        sums = np.add.reduceat(sums, _even_cuts(rows, _CALIBRATION_POINTS))
+        curves = {"calibration": sums[:, :2] / sums[:, 2:]}
+        if totals.all():
+            shares = weights[::-1] / totals
+            rises = np.add.reduceat(shares, _even_cuts(shares.sum(axis=1), _ROC_POINTS))
+            curves["roc"] = np.cumsum([[0, 0], *rises], axis=0).round(5)
+        return {name: points.tolist() for name, points in curves.items()}
+
 
 class Tally:
     """One label's metrics."""
 
     def __init__(self, loss: str) -> None:
         self._ranking = Ranking() if loss == "logloss" else None
-        self._rows, self._weight, self._loss = 0, 0.0, 0.0
+        self._rows, self._sums = 0, np.zeros(6)
 
     def add(self, logits: Array, labels: Array, weights: Array) -> None:
         counted = weights > 0
         z, y, w = (np.asarray(values[counted], np.float64) for values in (logits, labels, weights))
-        self._rows, self._weight = self._rows + len(z), self._weight + w.sum()
-        self._loss += (w * (np.logaddexp(0, z) - z * y if self._ranking else (z - y) ** 2)).sum()
+        scores = probabilities(z) if self._ranking else z
+        self._rows += len(z)
+        self._sums += (w * [np.ones(len(z)), y, 1 - y, scores, (scores - y) ** 2, np.logaddexp(0, z) - z * y]).sum(1)
         if self._ranking:
             self._ranking.add(z, y, w)
 
     def merge(self, other: Self) -> None:
-        self._rows, self._weight = self._rows + other._rows, self._weight + other._weight
-        self._loss += other._loss
+        self._rows, self._sums = self._rows + other._rows, self._sums + other._sums
         if self._ranking and other._ranking:
             self._ranking.merge(other._ranking)
 
     def result(self) -> dict[str, Any]:
-        mean = float(self._loss / self._weight) if self._weight else None
-        if self._ranking:
-            return {"rows": self._rows, "auc": self._ranking.auc(), "logloss": mean}
-        return {"rows": self._rows, "rmse": mean and math.sqrt(mean)}
+        """A metric that these rows leave undefined is None."""
+        weight, positives, negatives, scores, squares, loss = self._sums.tolist()
+        rmse = math.sqrt(squares / weight) if weight else None
+        if not self._ranking:
+            return {"rows": self._rows, "rmse": rmse}
+        entropy = -sum(part * math.log(part / weight) for part in (positives, negatives) if part)
+        return {
+            "rows": self._rows,
+            "auc": self._ranking.auc(),
+            "logloss": loss / weight if weight else None,
+            "normalized_entropy": loss / entropy if positives and negatives else None,
+            "calibration": scores / positives if positives else None,
+            "rmse": rmse,
+        }
+
+    def curves(self) -> dict[str, list[list[float]]]:
+        return self._ranking.curves() if self._ranking else {}
 
 
 class Monitor:

@@ -76,7 +76,7 @@ class Converter:
         self._fill_numbers(named, floats[:, layout.dense.start : layout.binned.stop])
         logs = np.repeat([column.log for column in columns.dense], [column.width for column in columns.dense])
         _signed_logs(floats, layout.dense.start + np.flatnonzero(logs), _SMALL_LOGS)
-        self._fill_ids([*columns.sparse, *columns.split_by], records[:, layout.sparse.start : layout.split_by.stop])
+        self._fill_ids([*columns.sparse, *columns.groupings], records[:, layout.sparse.start : layout.groupings.stop])
         lists = [self._list(column) for column in columns.lists]
         keys = None if key is None else self._keys(key)
 
