@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mpips import nn
+from mpips.models.parts import by_label, deep, embed, joined
 from mpips.nn.features import Features
 from mpips.nn.scope import block
 from mpips.nn.tensor import Tensor
@@ -10,7 +11,19 @@ from mpips.nn.tensor import Tensor
 
 def lr(x: Features) -> dict[str, Tensor]:
     """Logistic regression on the numbers and the one-hot ids."""
-    return _by_label(x, _wide(x, bias=True))
+    return by_label(x, _wide(x, bias=True))
+
+
+def fm(x: Features, embedding_dim: int = 8) -> dict[str, Tensor]:
+    """A factorization machine: `lr`, plus the dot products of all pairs of embeddings.
+
+    A list is pooled into one embedding. But if it is the only id column, as in libsvm, and has a
+    `max_len`, the pairs are those of its ids.
+    """
+    alone = len(x.sparse) == 1 and x.sparse[0].max_len is not None
+    with block("embed"):
+        fields = nn.embedding(x.sparse, embedding_dim, name="emb", pool=None if alone else "auto")
+    return by_label(x, _wide(x, bias=True) + _pairs(fields))
 
 
 def dnn(
@@ -21,7 +34,7 @@ def dnn(
     batch_norm: bool = False,
 ) -> dict[str, Tensor]:
     """An MLP on the embeddings and the numbers."""
-    return _by_label(x, _deep(x, _fields(x, embedding_dim), hidden, dropout, batch_norm))
+    return by_label(x, _deep(x, embed(x, embedding_dim), hidden, dropout, batch_norm))
 
 
 def wide_deep(
@@ -32,7 +45,7 @@ def wide_deep(
     batch_norm: bool = False,
 ) -> dict[str, Tensor]:
     """The sum of `lr` and `dnn`."""
-    return _by_label(x, _wide(x) + _deep(x, _fields(x, embedding_dim), hidden, dropout, batch_norm))
+    return by_label(x, _wide(x) + _deep(x, embed(x, embedding_dim), hidden, dropout, batch_norm))
 
 
 def deepfm(
@@ -43,13 +56,8 @@ def deepfm(
     batch_norm: bool = False,
 ) -> dict[str, Tensor]:
     """`wide_deep`, plus the dot products of all pairs of its embeddings."""
-    fields = _fields(x, embedding_dim)
-    return _by_label(x, _wide(x) + _pairs(fields) + _deep(x, fields, hidden, dropout, batch_norm))
-
-
-def _fields(x: Features, dim: int) -> Tensor:
-    with block("embed"):
-        return nn.embedding(x.sparse, dim, name="emb")
+    fields = embed(x, embedding_dim)
+    return by_label(x, _wide(x) + _pairs(fields) + _deep(x, fields, hidden, dropout, batch_norm))
 
 
 def _wide(x: Features, bias: bool = False) -> Tensor:
@@ -68,11 +76,4 @@ def _pairs(fields: Tensor) -> Tensor:
 
 def _deep(x: Features, fields: Tensor, hidden: Sequence[int], dropout: float, batch_norm: bool) -> Tensor:
     with block("tower"):
-        h = nn.mlp(nn.concat([nn.flatten(fields), x.dense]), hidden, name="mlp", dropout=dropout, batch_norm=batch_norm)
-        return nn.linear(h, len(x.labels), name="out")
-
-
-def _by_label(x: Features, logits: Tensor) -> dict[str, Tensor]:
-    if len(x.labels) == 1:
-        return {x.labels[0]: logits}
-    return {label: logits[:, task] for task, label in enumerate(x.labels)}
+        return deep(x, joined(x, fields), hidden, dropout, batch_norm)

@@ -11,12 +11,20 @@ from typing import Any
 from mpips.errors import JobError, suggest
 from mpips.graph.graph import Graph
 from mpips.job.settings import ModelSettings
-from mpips.models import ctr
+from mpips.models import ctr, interactions, towers
 from mpips.nn.tracing import trace
 from mpips.schema import Schema
 
 BUILT_IN: dict[str, Callable[..., Any]] = {
-    model.__name__: model for model in (ctr.lr, ctr.dnn, ctr.wide_deep, ctr.deepfm)
+    "lr": ctr.lr,
+    "fm": ctr.fm,
+    "dnn": ctr.dnn,
+    "wide_deep": ctr.wide_deep,
+    "deepfm": ctr.deepfm,
+    "dcn_v2": interactions.dcn_v2,
+    "dlrm": interactions.dlrm,
+    "two_tower": towers.two_tower,
+    "mmoe": towers.mmoe,
 }
 _PACKAGE = Path(__file__).parent.parent
 
