@@ -172,8 +172,10 @@ class WorkerGroup(Section):
 
     ranks: Count = 1
     """Replicas of the stage."""
-    device: Literal["cpu"] = "cpu"
-    """Where the stage computes."""
+    device: Literal["cpu", "gpu"] = "cpu"
+    """Where the stage computes. `gpu` without a GPU is an error."""
+    tf32: bool = False
+    """Let a GPU round the factors of float32 matrix products to 10 bits, for its tensor cores. Results then differ."""
     blocks: Names | None = None
     """The model's blocks that run here. If no group names any, the planner cuts the model by cost."""
 
@@ -191,6 +193,8 @@ class Layout(Section):
     """Pieces of each step, over all ranks; by default, enough to fill the pipeline."""
     schedule: Literal["1f1b", "fthenb"] = "1f1b"
     """`1f1b` alternates forward and backward passes; `fthenb` runs all forward passes first, and needs more memory."""
+    cuda_aware: Literal["auto"] | bool = "auto"
+    """Whether MPI is handed GPU buffers, or copies in pinned host memory. `auto` asks the MPI library."""
     workers: Annotated[list[WorkerGroup], BeforeValidator(as_list)] = Field(default_factory=list)
 
     @property
@@ -213,6 +217,16 @@ class Job(Section):
                 raise ValueError(f"train.{key} needs validation rows; set data.valid, such as {{ fraction = 0.1 }}")
         if (self.train.monitor or "").rpartition(".")[2] == "gauc" and self.data.gauc_by is None:
             raise ValueError("train.monitor is gauc, which needs a column to group the rows by; set data.gauc_by")
+        return self
+
+    @model_validator(mode="after")
+    def _gpu_settings_take_effect(self) -> Self:
+        groups = self.layout.workers
+        if self.layout.cuda_aware != "auto" and all(group.device != "gpu" for group in groups):
+            raise ValueError('layout.cuda_aware has no effect without workers that have device = "gpu"; remove it')
+        for number, group in enumerate(groups):
+            if group.tf32 and (group.device, self.train.dtype) != ("gpu", "float32"):
+                raise ValueError(f'layout.workers.{number}.tf32 needs device = "gpu" and train.dtype = "float32"')
         return self
 
     def as_dict(self) -> dict[str, Any]:

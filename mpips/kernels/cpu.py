@@ -41,28 +41,31 @@ class Cpu:
         return source
 
 
-def _flat(x: Array) -> Array:
+# The views, `in_turn` and `zeros_like` serve the GPU's binders too.
+
+
+def flat(x: Array) -> Array:
     return x.reshape(x.size)
 
 
-def _matrix(x: Array) -> Array:
+def matrix(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def _by_row(x: Array) -> Array:
+def by_row(x: Array) -> Array:
     return x.reshape(len(x), math.prod(x.shape[1:]))
 
 
-def _around(x: Array, start: int, stop: int) -> Array:
+def around(x: Array, start: int, stop: int) -> Array:
     """x with three axes, of which the middle is its axes from `start` to `stop`."""
     return x.reshape(math.prod(x.shape[:start]), math.prod(x.shape[start:stop]), math.prod(x.shape[stop:]))
 
 
-def _window(x: Array, axis: int, start: int, count: int, step: int = 1) -> Array:
+def window(x: Array, axis: int, start: int, count: int, step: int = 1) -> Array:
     return x[(slice(None),) * axis + (slice(start, None, step),)][(slice(None),) * axis + (slice(count),)]
 
 
-def _in_turn(*calls: Call) -> Call:
+def in_turn(*calls: Call) -> Call:
     def run() -> None:
         for call in calls:
             call()
@@ -71,10 +74,10 @@ def _in_turn(*calls: Call) -> Call:
 
 
 def _dot(a: Array, b: Array, out: Array, *, transpose: str = "") -> Call:
-    a, b = _matrix(a), _matrix(b)
+    a, b = matrix(a), matrix(b)
     a, b = a.T if transpose == "a" else a, b.T if transpose == "b" else b
     # For an outer product, matmul leaves BLAS for a slow loop. Otherwise it is the faster, as dot first clears `out`.
-    return partial(np.dot if a.shape[1] == 1 else np.matmul, a, b, _matrix(out))
+    return partial(np.dot if a.shape[1] == 1 else np.matmul, a, b, matrix(out))
 
 
 def _matmul(a: Array, b: Array, out: Array, *, transpose: str = "") -> Call:
@@ -83,41 +86,41 @@ def _matmul(a: Array, b: Array, out: Array, *, transpose: str = "") -> Call:
 
 def _sigmoid(x: Array, y: Array) -> Call:
     steps = partial(np.negative, x, y), partial(np.exp, y, y), partial(np.add, y, 1, y), partial(np.reciprocal, y, y)
-    return _in_turn(*steps)
+    return in_turn(*steps)
 
 
 def _activation_grad(kind: int, g: Array, y: Array, out: Array) -> Call:
-    return partial(dense.activation_grad, _flat(g), _flat(y), kind, _flat(out))
+    return partial(dense.activation_grad, flat(g), flat(y), kind, flat(out))
 
 
 def _softmax(function: Callable[..., None], *operands: Array, axis: int) -> Call:
-    return partial(function, *(_around(x, axis, axis + 1) for x in operands))
+    return partial(function, *(around(x, axis, axis + 1) for x in operands))
 
 
 def _dropout(seed: int, x: Array, position: Array, y: Array, *, rate: float, name: str) -> Call:
-    return partial(dense.dropout, _by_row(x), position, key_of(seed, "dropout", name), rate, _by_row(y))
+    return partial(dense.dropout, by_row(x), position, key_of(seed, "dropout", name), rate, by_row(y))
 
 
 def _sum(x: Array, out: Array, *, start: int, stop: int) -> Call:
-    x = _around(x, start, stop)
+    x = around(x, start, stop)
     return partial(dense.sum_middle, x, out.reshape(x.shape[0], x.shape[2]))
 
 
 def _pad(x: Array, out: Array, *, axis: int, start: int, size: int, step: int = 1) -> Call:
-    return _in_turn(partial(out.fill, 0), partial(np.copyto, _window(out, axis, start, x.shape[axis], step), x))
+    return in_turn(partial(out.fill, 0), partial(np.copyto, window(out, axis, start, x.shape[axis], step), x))
 
 
-def _zeros_like(x: Array | Ragged, out: Any) -> Call:
+def zeros_like(x: Array | Ragged, out: Any) -> Call:
     return (lambda: out.resize(len(x.array)).fill(0)) if isinstance(x, Ragged) else partial(out.fill, 0)
 
 
 def _loss(logit: Array, label: Array, weight: Array, gradient: Array, total: Array, *, name: str) -> Call:
-    return partial(dense.loss, _flat(logit), label, weight, name == "mse", _flat(gradient), total)
+    return partial(dense.loss, flat(logit), label, weight, name == "mse", flat(gradient), total)
 
 
 def _on_rows(function: Callable[..., None], *operands: Array | Ragged, width: int) -> Call:
     """Ragged operands are looked up at each call, since their arrays come and go."""
-    *inputs, out = (x if isinstance(x, Ragged) else Ragged.holding(_flat(x)) for x in operands)
+    *inputs, out = (x if isinstance(x, Ragged) else Ragged.holding(flat(x)) for x in operands)
     return lambda: function(*[x.array for x in inputs], width, out.array)
 
 
@@ -125,7 +128,7 @@ def _compact(source: Ragged, *operands: Any, widths: Sequence[int]) -> Call:
     count = len(widths)
     out, origins = operands[count : count + 2]
     indexes, renumbered = (
-        [x if isinstance(x, Ragged) else Ragged.holding(_flat(x)) for x in part]
+        [x if isinstance(x, Ragged) else Ragged.holding(flat(x)) for x in part]
         for part in (operands[:count], operands[count + 2 :])
     )
     distinct, keys, owners, places = ids.Distinct(), Ragged(np.uint64), Ragged(np.int32), Ragged(np.int32)
@@ -157,8 +160,8 @@ BINDERS: dict[str, Callable[..., Call]] = {
     "div": partial(partial, np.divide),
     "dot": _dot,
     "matmul": _matmul,
-    "bias": lambda x, b, y, relu: partial(dense.bias, _matrix(x), b, relu, _matrix(y)),
-    "bias_grad": lambda g, y, gx, gb: partial(dense.bias_grad, _matrix(g), _matrix(y), _matrix(gx), gb),
+    "bias": lambda x, b, y, relu: partial(dense.bias, matrix(x), b, relu, matrix(y)),
+    "bias_grad": lambda g, y, gx, gb: partial(dense.bias_grad, matrix(g), matrix(y), matrix(gx), gb),
     "relu": lambda x, y: partial(np.maximum, x, 0, out=y),
     "sigmoid": _sigmoid,
     "tanh": partial(partial, np.tanh),
@@ -170,9 +173,9 @@ BINDERS: dict[str, Callable[..., Call]] = {
     "sum": _sum,
     "spread": lambda x, out, **_: partial(np.copyto, out, x),
     "copy": lambda x, out: partial(np.copyto, out, x),
-    "zeros_like": _zeros_like,
+    "zeros_like": zeros_like,
     "transpose": lambda x, out, axes: partial(np.copyto, out, x.transpose(axes)),
-    "slice": lambda x, out, **window: partial(np.copyto, out, _window(x, **window)),
+    "slice": lambda x, out, **where: partial(np.copyto, out, window(x, **where)),
     "pad": _pad,
     "concat": lambda *operands, axis: partial(np.concatenate, operands[:-1], axis, operands[-1]),
     "batch_norm": partial(partial, dense.batch_norm),
