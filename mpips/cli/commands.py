@@ -128,6 +128,14 @@ def predict(
 
 
 @app.command()
+def doctor() -> None:
+    """Check MPI, the launcher, GPUs and threads, and try a small job."""
+    from mpips.cli.doctor import examine
+
+    examine(terminal.say)
+
+
+@app.command()
 def synth(
     rows: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows.")],
     out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE", help="A .gz or .zst name compresses it.")],
