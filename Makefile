@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 comma := ,
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint docs clean
+.PHONY: demo test test-gpu lint docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/mpips train jobs/adult.toml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
@@ -15,6 +15,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest --ignore tests/ranks
 	$(BIN)/python -m tests.ranks
+
+# Uses the packages that $(PYTHON) has, and so needs no network. Only if some are missing does it install them.
+test-gpu:
+	@if $(PYTHON) -m tests.gpu.needs; then $(PYTHON) -m tests.gpu $(BENCHMARK); \
+	else $(MAKE) $(VENV)/.installed-test $(VENV)/.installed-gpu && $(BIN)/python -m tests.gpu $(BENCHMARK); fi
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .

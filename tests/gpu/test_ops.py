@@ -1,0 +1,163 @@
+"""Every GPU kernel against its NumPy twin and the CPU back end."""
+
+import numpy as np
+import pytest
+
+from mpips.errors import JobError
+from mpips.graph.shapes import SHAPE_RULES
+from mpips.kernels.cpu import Cpu
+from mpips.kernels.ragged import Ragged
+from mpips.plan.costs import SOURCES, VIEWS
+from tests.gpu.cases import Exact, Growing, cases
+from tests.gpu.twins import IN_PLACE, SEED, TWINS
+
+ROWS = (0, 1, 321)
+CASES = [case for rows in ROWS for case in cases(rows)]
+TOLERANCE = {"float32": 1e-5, "float64": 1e-13}
+"""As a share of the largest entry, since a sum's rounding goes with its terms."""
+MARGIN, POISON = 64, 77
+
+
+@pytest.fixture(scope="module", params=list(TOLERANCE))
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def gpu(open_gpu, dtype):
+    return open_gpu(dtype)
+
+
+class Placed:
+    """An array on a device, between margins that no kernel may touch."""
+
+    def __init__(self, device, values):
+        self._device, self._shape = device, values.shape
+        self._memory = device.zeros(values.size + 2 * MARGIN, values.dtype)
+        device.write(self._memory, np.pad(values.ravel(), MARGIN, constant_values=POISON))
+        self.operand = self._memory[MARGIN:-MARGIN].reshape(values.shape)
+        if isinstance(values, Growing):
+            self.operand = Ragged.holding(self.operand)
+
+    def read(self):
+        memory = self._device.read(self._memory)
+        assert (memory[:MARGIN] == POISON).all() and (memory[-MARGIN:] == POISON).all()
+        return memory[MARGIN:-MARGIN].reshape(self._shape)
+
+
+def assert_close(actual, expected, dtype):
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCE[dtype] * largest)
+
+
+def run(device, kind, inputs, attrs, dtype):
+    """What the op gives on the device, and what its twin does."""
+    inputs = [x.astype(dtype) if x.dtype.kind == "f" and not isinstance(x, Exact) else x for x in inputs]
+    with np.errstate(all="ignore"):
+        expected = TWINS[kind](*(np.array(x, np.float64 if x.dtype.kind == "f" else None) for x in inputs), **attrs)
+        expected = [np.asarray(x) for x in (expected if isinstance(expected, tuple) else [expected])]
+        outputs = [np.full(x.shape, POISON, dtype) for x in expected if kind not in IN_PLACE]
+        if kind == "loss":
+            outputs[1] = outputs[1].astype(np.float64)
+        if kind == "zeros_like":
+            outputs[0] = outputs[0].view(type(inputs[0]))
+        placed = [Placed(device, x) for x in (*inputs, *outputs)]
+        device.bind(kind, [each.operand for each in placed], attrs)()
+    for each, given in zip(placed[: -len(expected)], inputs, strict=False):
+        np.testing.assert_array_equal(each.read(), given)
+    return [each.read() for each in placed[-len(expected) :]], expected
+
+
+def test_every_op_has_a_kernel_and_a_case(gpu):
+    lowered_away, trainers_only = {"dense", "lookup", "mask"}, {"compact", "compact_grad"}
+    needed = set(SHAPE_RULES) - {*VIEWS, *SOURCES} - lowered_away - trainers_only
+    assert needed == set(gpu.binders) == {kind for kind, _, _ in CASES}
+
+
+@pytest.mark.parametrize("kind", TWINS)
+def test_an_op_equals_its_twin_and_the_cpu(gpu, dtype, kind):
+    for case in (case for case in CASES if case[0] == kind):
+        (on_gpu, expected), (on_cpu, _) = run(gpu, *case, dtype), run(Cpu(SEED), *case, dtype)
+        for actual, twin, cpu in zip(on_gpu, expected, on_cpu, strict=True):
+            assert_close(actual, twin, dtype)
+            assert_close(actual, cpu, dtype)
+
+
+def test_results_do_not_depend_on_the_order_of_threads(cupy, gpu, dtype, monkeypatch):
+    """The stand-in runs them forward and then backward. A real GPU picks an order anew each time."""
+    largest = list(cases(ROWS[-1]))
+    first = [run(gpu, *case, dtype)[0] for case in largest]
+    if hasattr(cupy.RawKernel, "backward"):
+        monkeypatch.setattr(cupy.RawKernel, "backward", True)
+    for case, outputs in zip(largest, first, strict=True):
+        assert [x.tobytes() for x in run(gpu, *case, dtype)[0]] == [x.tobytes() for x in outputs], case[0]
+
+
+def test_row_gradients_add_up_in_the_order_of_the_cpu(gpu, dtype):
+    """70,000 uses take three rounds of merging."""
+    rng = np.random.default_rng(0)
+    index = (rng.zipf(1.1, (70_000, 1)) % 5000 * 2).astype(np.int32)
+    case = "gather_grad", [rng.normal(size=(70_000, 1, 2)), index, np.ones(10_000).view(Growing)], {"width": 2}
+    np.testing.assert_array_equal(run(gpu, *case, dtype)[0], run(Cpu(SEED), *case, dtype)[0])
+
+
+def _sgd(w, g, lr, unbias):
+    return [w - lr * g]
+
+
+def _adagrad(w, g, lr, unbias, squares):
+    return w - lr * g / (np.sqrt(squares + g * g) + 1e-10), squares + g * g
+
+
+def _adam(w, g, lr, unbias, means, squares):
+    means, squares = 0.9 * means + 0.1 * g, 0.999 * squares + 0.001 * g * g
+    return w - lr * means / (np.sqrt(squares) * unbias + 1e-8), means, squares
+
+
+@pytest.mark.parametrize("count", [0, 1000])
+@pytest.mark.parametrize(("name", "twin", "states"), [("sgd", _sgd, 0), ("adagrad", _adagrad, 1), ("adam", _adam, 2)])
+def test_an_optimizer_equals_its_twin_and_the_cpu(gpu, dtype, name, twin, states, count):
+    w, g, *state = values = np.random.default_rng(1).normal(size=(2 + states, count)).astype(dtype)
+    values[2:] = np.abs(values[2:])
+    values[:, :10] = 0  # A dead unit.
+    expected = twin(w.astype(float), 0.5 * g.astype(float) + 0.01 * w.astype(float), 0.1, 3.0, *state)
+    for device in (gpu, Cpu(SEED)):
+        weights, gradient, *rest = (Placed(device, x) for x in values)
+        device.optimize(name, weights.operand, gradient.operand, (0.1, 0.5, 0.01, 3.0), *(x.operand for x in rest))
+        for actual, wanted in zip([weights, *rest], expected, strict=True):
+            assert_close(actual.read(), wanted, dtype)
+
+
+@pytest.mark.parametrize("count", [0, 300, 70_000])
+def test_the_calls_on_flat_buffers(gpu, dtype, count):
+    a, b = np.random.default_rng(2).normal(size=(2, count)).astype(dtype)
+    counts = (np.arange(count) % 3).astype(dtype)
+    first, second, third, total = (Placed(gpu, x) for x in (a, b, counts, a))
+    assert gpu.sum_squares(first.operand) == pytest.approx(np.sum(a.astype(float) ** 2), rel=1e-13)
+    gpu.add(total.operand, second.operand)
+    np.testing.assert_array_equal(total.read(), a + b)
+    gpu.blend_statistics(first.operand, second.operand, third.operand)
+    assert_close(first.read(), np.where(counts > 0, a + 0.1 * (b / counts.clip(1) - a), a), dtype)
+
+
+@pytest.mark.parametrize("count", [4, 5000])
+def test_written_values_may_change_at_once(gpu, dtype, count):
+    targets, values = [gpu.zeros(count, dtype) for _ in range(5)], np.empty(count, dtype)
+    for number, target in enumerate(targets):
+        values[:] = number
+        gpu.write(target, values)
+    values[:] = -1
+    assert [set(gpu.read(target)) for target in targets] == [{number} for number in range(5)]
+
+
+def test_tf32_is_off_unless_asked_for(open_gpu):
+    """Only GPUs from Ampere on have it, so asking for it may change nothing."""
+    case = "dot", list(np.random.default_rng(3).normal(size=(2, 256, 256))), {}
+    ((full,), (expected,)), ((rounded,), _) = (run(open_gpu("float32", on), *case, "float32") for on in (False, True))
+    assert_close(full, expected, "float32")
+    np.testing.assert_allclose(rounded, expected, rtol=0, atol=2**-10 * np.abs(expected).max())
+
+
+def test_too_many_axes_are_refused(gpu, dtype):
+    with pytest.raises(JobError, match="can have 8 axes"):
+        run(gpu, "transpose", [np.zeros([2] * 9)], {"axes": tuple(range(8, -1, -1))}, dtype)

@@ -1,0 +1,137 @@
+"""What each op means, in NumPy. A twin takes the inputs and attributes, and returns the outputs."""
+
+import numpy as np
+
+from mpips.kernels.mix import key_of
+
+SEED = 7
+
+
+def _product(a, b, transpose=""):
+    return (a.mT if transpose == "a" else a) @ (b.mT if transpose == "b" else b)
+
+
+def _dot(a, b, transpose=""):
+    if transpose == "a":
+        return np.tensordot(a, b, [range(a.ndim - 1)] * 2)
+    return _product(a, b, transpose)
+
+
+def _softmax(x, axis):
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _draw(key, counter):
+    x = key + (counter + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ x >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> 27) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> 31
+
+
+def _dropout(x, position, rate, name):
+    _, epoch, first, _ = position.astype(np.uint64)[:, None]
+    bits = _draw(_draw(key_of(SEED, "dropout", name), epoch), first + np.arange(len(x), dtype=np.uint64))[:, None]
+    h = bits.astype(np.uint32) + np.arange(np.prod(x.shape[1:]), dtype=np.uint32) * 0x9E3779B9
+    h = (h ^ h >> 16) * 0x85EBCA6B
+    h = (h ^ h >> 13 ^ (bits >> 32).astype(np.uint32)) * 0xC2B2AE35
+    return x * ((h ^ h >> 16) >= int(rate * 2**32)).reshape(x.shape) / (1 - rate)
+
+
+def _pad(x, axis, start, size, step=1):
+    out = np.zeros((*x.shape[:axis], size, *x.shape[axis + 1 :]))
+    np.moveaxis(out, axis, 0)[start + step * np.arange(x.shape[axis])] = np.moveaxis(x, axis, 0)
+    return out
+
+
+def _groups(rows, group_rows):
+    return [slice(start, start + group_rows) for start in range(0, rows, group_rows)]
+
+
+def _group_norm(x, scale, shift, group_rows):
+    y, sums = np.empty_like(x), np.zeros((3, len(scale)))
+    for rows in _groups(len(x), group_rows):
+        group = x[rows]
+        y[rows] = (group - group.mean(0)) / np.sqrt(group.var(0) + 1e-5) * scale + shift
+        if len(group) > 1:
+            sums += len(group) * np.array([group.mean(0), group.var(0, ddof=1), np.ones_like(scale)])
+    return y, *sums
+
+
+def _group_norm_grad(g, x, scale, group_rows):
+    gx, normal = np.empty_like(x), _group_norm(x, np.ones_like(scale), 0, group_rows)[0]
+    for rows in _groups(len(x), group_rows):
+        centered = g[rows] - g[rows].mean(0) - normal[rows] * (g * normal)[rows].mean(0)
+        gx[rows] = centered * scale / np.sqrt(x[rows].var(0) + 1e-5)
+    return gx, (g * normal).sum(0), g.sum(0)
+
+
+def _loss(logit, label, weight, name):
+    z = logit.ravel()
+    value, slope = np.logaddexp(0, z) - z * label, np.exp(-np.logaddexp(0, -z)) - label
+    if name == "mse":
+        value, slope = (z - label) ** 2, 2 * (z - label)
+    return (weight * slope).reshape(logit.shape), np.array([weight @ value])
+
+
+def _record_loss(total, position, meter):
+    return np.array([meter[0] + total[0] * position[3], meter[1] or position[0] * (not np.isfinite(total[0]))])
+
+
+def _runs(ends):
+    return np.repeat(np.arange(ends.size), np.diff(ends.ravel(), prepend=0))
+
+
+def _pool(rows, index, ends, weights, width):
+    out = np.zeros((ends.size, width))
+    np.add.at(out, _runs(ends), weights[:, None] * rows[index[:, None] + np.arange(width)])
+    return out.reshape(*ends.shape, width)
+
+
+def _gather_grad(g, index, total, width):
+    np.add.at(total := total.copy(), index[..., None] + np.arange(width), g)
+    return total
+
+
+def _pool_grad(g, index, ends, weights, total, width):
+    return _gather_grad(weights[:, None] * g.reshape(ends.size, width)[_runs(ends)], index, total, width)
+
+
+TWINS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "dot": _dot,
+    "matmul": _product,
+    "bias": lambda x, b, relu: np.maximum(x + b, 0) if relu else x + b,
+    "bias_grad": lambda g, y: (g * (y > 0), (g * (y > 0)).sum(tuple(range(g.ndim - 1)))),
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "tanh": np.tanh,
+    "relu_grad": lambda g, y: g * (y > 0),
+    "sigmoid_grad": lambda g, y: g * y * (1 - y),
+    "tanh_grad": lambda g, y: g * (1 - y * y),
+    "softmax": _softmax,
+    "softmax_grad": lambda g, y, axis: y * (g - (g * y).sum(axis, keepdims=True)),
+    "dropout": _dropout,
+    "sum": lambda x, start, stop: x.sum(tuple(range(start, stop)), keepdims=True),
+    "spread": lambda x, shape, **_: np.broadcast_to(x, shape),
+    "copy": np.copy,
+    "zeros_like": np.zeros_like,
+    "transpose": np.transpose,
+    "slice": lambda x, axis, start, count, step=1: x.take(start + step * np.arange(count), axis),
+    "pad": _pad,
+    "concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "batch_norm": lambda x, scale, shift, mean, variance: (x - mean) / np.sqrt(variance + 1e-5) * scale + shift,
+    "group_norm": _group_norm,
+    "group_norm_grad": _group_norm_grad,
+    "loss": _loss,
+    "record_loss": _record_loss,
+    "gather": lambda rows, index, width: rows[index[..., None] + np.arange(width)],
+    "gather_grad": _gather_grad,
+    "pool": _pool,
+    "pool_grad": _pool_grad,
+}
+IN_PLACE = ("record_loss", "gather_grad", "pool_grad")
+"""The twin returns what the op leaves in its last input."""
