@@ -1,0 +1,98 @@
+"""Every op against finite differences. A new op fails the last test until a model here uses it."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from mpips import block, nn
+from mpips.graph.shapes import SHAPE_RULES
+from tests.support import paper
+
+
+def p(*shape, name=None):
+    return nn.parameter(shape, name)
+
+
+def h(x, *shape):
+    """A tensor with rows that depends on parameters."""
+    return nn.reshape(x.dense @ p(6, int(np.prod(shape))), (-1, *shape))
+
+
+def in_a_worker(x):
+    outside = h(x, 2)
+    with block("far"):
+        return nn.embedding(x.sparse, 2, name="emb") * outside[:, None] + nn.embedding(x["item"], 1)[:, None]
+
+
+def shared_norm(x):
+    return nn.batch_norm(h(x, 3), name="norm") * nn.batch_norm(h(x, 3), name="norm")
+
+
+MODELS = {
+    "add": lambda x: h(x, 2, 3) + h(x, 1, 3) + p(2, 1) + p(),
+    "sub": lambda x: p(3) - h(x, 2, 1) - h(x, 2, 3),
+    "mul": lambda x: h(x, 2, 1, 3) * p(2, 1) * h(x, 1, 1, 1),
+    "div": lambda x: h(x, 2, 3) / (2 + nn.sigmoid(h(x, 2, 1))) + 1 / (4 + p(3)),
+    "a value used twice": lambda x: (lambda a: a * a + a)(h(x, 3)),
+    "two parameters with one gradient": lambda x: h(x, 3) * (p(3) + p(3)),
+    "a parameter used twice": lambda x: nn.tanh(h(x, 3) @ p(3, 3, name="w")) @ nn.transpose(p(3, 3, name="w")),
+    "dot": lambda x: h(x, 2, 3) @ (p(3, 1) @ p(1, 4)),
+    "dot with a vector": lambda x: h(x, 2, 3) @ (p(2) @ p(2, 3)),
+    "matmul": lambda x: h(x, 2, 3) @ h(x, 3, 4),
+    "matmul that broadcasts": lambda x: p(2, 3) @ (h(x, 1, 3, 2) @ p(2, 2, 4)),
+    "bias": lambda x: nn.linear(h(x, 2, 3), 4),
+    "bias and relu": lambda x: nn.relu(nn.linear(h(x, 2, 3), 4)),
+    "bias that two ops use": lambda x: (lambda a: nn.relu(a) * a)(nn.linear(x.dense, 4)),
+    "relu": lambda x: nn.relu(h(x, 5)),
+    "sigmoid": lambda x: nn.sigmoid(h(x, 5)),
+    "tanh": lambda x: nn.tanh(h(x, 5)),
+    "softmax": lambda x: nn.softmax(h(x, 2, 3, 2), axis=2) + nn.softmax(p(3, 2), axis=0),
+    "dropout": lambda x: nn.dropout(h(x, 2, 3), 0.4),
+    "sum": lambda x: nn.sum(h(x, 2, 3, 2), axis=(1, 3)) * nn.mean(p(2, 3), axis=0) + nn.sum(p(2, 2)),
+    "transpose": lambda x: nn.transpose(h(x, 2, 3, 4), (0, 2, 3, 1)),
+    "slice": lambda x: h(x, 3, 5)[:, 1:, ::-2] * p(7)[1::2],
+    "concat": lambda x: nn.concat([h(x, 2, 1), h(x, 2, 3)]) * nn.concat([p(1, 4), p(1, 4)], axis=0),
+    "batch norm": lambda x: nn.batch_norm(nn.linear(x.dense, 3)),
+    "one batch norm twice": shared_norm,
+    "stop_gradient": lambda x: h(x, 3) * nn.stop_gradient(h(x, 3) + nn.embedding(x["user"], 3)),
+    "gather": lambda x: nn.embedding(x.select("user", "item"), 9),
+    "pool": lambda x: nn.embedding(x.select("tags", "history"), 9),
+    "padded lists": lambda x: nn.embedding(x["tags"], 2, pool=None) + nn.mask(x["history"])[:, :, None] * p(2),
+    "across stages": in_a_worker,
+}
+CASES = [(name, "logloss") for name in MODELS] + [("tanh", "mse")]
+
+
+@functools.cache
+def planned(name, loss):
+    def model(x):
+        values = nn.flatten(MODELS[name](x))
+        return values @ np.random.default_rng(0).normal(size=values.shape[1])
+
+    workers = [{"blocks": "far"}] * (MODELS[name] is in_a_worker)
+    return paper.plan_of(model, {"train.loss": loss, "layout": {"workers": workers, "micro_batches": 2}})
+
+
+@pytest.mark.parametrize(("name", "loss"), CASES)
+def test_gradients_equal_finite_differences(name, loss):
+    plan, step = planned(name, loss), 1e-6
+    cluster, weights = paper.Cluster(plan, paper.random_batch(10)), paper.random_weights(plan)
+    sums = cluster.run(weights).sums
+    learned = [each.name for held in plan.parameters.values() for each in held if each.kind == "trained"]
+    learned += [table.name for table in plan.tables if not table.frozen]
+    assert learned
+    for each in learned:
+        slopes = np.empty(weights[each].shape)
+        for place in np.ndindex(slopes.shape):
+            nudge = np.zeros(slopes.shape)
+            nudge[place] = step
+            above, below = (cluster.run(weights | {each: weights[each] + by}).loss for by in (nudge, -nudge))
+            slopes[place] = (above - below) / (2 * step)
+        assert np.abs(slopes).max() > 1e-4, each
+        np.testing.assert_allclose(sums[each, "gradient"], slopes, rtol=1e-6, atol=1e-8, err_msg=each)
+
+
+def test_every_op_is_checked():
+    plans = [planned(*case) for case in CASES]
+    assert {op.kind for plan in plans for graph in (plan.model, plan.train.graph) for op in graph.ops} == {*SHAPE_RULES}

@@ -1,0 +1,96 @@
+"""A shard and the store's kernels, against a dict."""
+
+import numpy as np
+import pytest
+
+from mpips.job.settings import SparseOptimizer
+from mpips.params import shard as shard_module
+from mpips.params.shard import Shard
+from mpips.schema import Table
+
+TABLES = (Table("wide", 19, init_std=0.5), Table("narrow", 1), Table("fixed", 3, frozen=True))
+EXTREMES = np.array([0, 2, 2**32 - 1, 2**32 + 2, 2**53, 2**53 + 1, 2**63, 2**64 - 1], np.uint64)
+
+
+def new_shard(dtype="float64", seed=0, tables=TABLES):
+    return Shard(tables, SparseOptimizer(name="sgd", lr=1.0), dtype, seed)
+
+
+def located(shard, pairs):
+    keys, owners = np.array([key for key, _ in pairs], np.uint64), np.array([owner for _, owner in pairs], np.int32)
+    slots = np.full(len(pairs), -1, np.int64)
+    shard.find(keys, owners, slots)
+    return keys, owners, slots
+
+
+def read(shard, pairs, *, training=True):
+    widths = [shard.tables[owner].width for _, owner in pairs]
+    out = np.full(sum(widths), np.nan, shard.dtype)
+    shard.read(*located(shard, pairs), np.arange(len(pairs), dtype=np.int32), out, training=training)
+    return np.split(out, np.cumsum(widths)[:-1])
+
+
+def contents(shard):
+    chunks = [(owner, chunk) for owner in range(len(shard.tables)) for chunk in shard.export(owner)[1]]
+    return {
+        (key, owner): row.tolist()
+        for owner, chunk in chunks
+        for key, row in zip(chunk["ids"].tolist(), chunk["weights"], strict=True)
+    }
+
+
+@pytest.fixture
+def grown(monkeypatch):
+    """A shard that has outgrown many segments, its list of pages and its index, and the dict that it should equal."""
+    monkeypatch.setattr(shard_module, "_SEGMENT_BYTES", 100_000)
+    shard, expected, rng = new_shard(), {}, np.random.default_rng(0)
+    known = np.concatenate([EXTREMES, rng.integers(0, 2**64, 6000, np.uint64), np.arange(3, 6000, dtype=np.uint64)])
+    for step, size in enumerate([1, 8, 300, 700, 3000, 9000, 9000, 9000], 1):
+        drawn = zip(rng.choice(known[: 3 * size], size).tolist(), rng.integers(0, 3, size).tolist(), strict=True)
+        pairs = list(dict.fromkeys(drawn))
+        before = read(shard, pairs)
+        assert shard.rows.sum() == len(expected), "reading makes no row"
+        gradients = [rng.normal(size=len(row)) for row in before]
+        shard.apply(*located(shard, pairs), np.concatenate(gradients), step, 1.0)
+        for pair, row, gradient in zip(pairs, before, gradients, strict=True):
+            assert expected.get(pair, row.tolist()) == row.tolist()
+            expected[pair] = (row if TABLES[pair[1]].frozen else row - gradient).tolist()
+    assert len(expected) > 64 * 256
+    return shard, expected
+
+
+def test_rows_survive_growth_and_a_copy_through_export(grown):
+    shard, expected = grown
+    assert contents(shard) == expected
+    copy = new_shard(seed=1)
+    for owner in range(len(TABLES)):
+        for chunk in shard.export(owner)[1]:
+            copy.restore(owner, chunk)
+    assert [row.tolist() for row in read(copy, list(expected), training=False)] == list(expected.values())
+
+
+def test_an_id_without_a_row_reads_as_zeros_outside_training():
+    shard = new_shard()
+    shard.apply(*located(shard, [(7, 1)]), np.ones(1), 1, 1.0)
+    assert [row.any() for row in read(shard, [(7, 0), (7, 1), (8, 1)], training=False)] == [False, True, False]
+
+
+def test_an_id_that_was_looked_for_before_its_row_was_made_gets_no_second_row():
+    shard = new_shard()
+    early, (start,) = located(shard, [(7, 1)]), read(shard, [(7, 1)])
+    for step, found in enumerate([located(shard, [(7, 1)]), early], 1):
+        shard.apply(*found, np.ones(1), step, 1.0)
+    assert contents(shard) == {(7, 1): (start - 1 - 1).tolist()}
+
+
+def test_initial_values_depend_on_the_seed_the_name_and_the_id_alone():
+    def initial(owner=0, **options):
+        return np.array(read(new_shard(**options), [(key, owner) for key in range(2000)]))
+
+    values = initial()
+    assert (values.mean(), values.std()) == pytest.approx((0, 0.5), abs=0.01)
+    assert np.abs(np.corrcoef(values.T) - np.eye(19)).max() < 0.1
+    np.testing.assert_array_equal(initial(owner=2, tables=TABLES[::-1]), values)
+    np.testing.assert_array_equal(initial(dtype="float32"), values.astype(np.float32))
+    for other in (initial(seed=1), initial(tables=[Table("other", 19, init_std=0.5)])):
+        assert abs(np.corrcoef(other.ravel(), values.ravel())[0, 1]) < 0.02
