@@ -55,7 +55,11 @@ def _sum_to(graph: Graph, g: Value, shape: Shape) -> Value:
         if stop > axis:
             g = graph.add("sum", g, start=axis, stop=stop)
         axis = stop + 1
-    return g if g.shape == shape else graph.add("reshape", g, shape=shape)
+    return _reshaped(graph, g, shape)
+
+
+def _reshaped(graph: Graph, x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else graph.add("reshape", x, shape=shape)
 
 
 def _broadcasting(rule: Rule) -> Rule:
@@ -74,10 +78,13 @@ def _div(graph: Graph, op: Op, g: Value) -> list[Value]:
 
 
 def _transfer(graph: Graph, op: Op, g: Value) -> list[Value]:
-    """Two values may have the very same gradient, as those of a sum do. It goes back once."""
+    """Two values may have the very same gradient, as those of a sum do. It goes back once, whatever its shape."""
+    while graph.producer(g).kind == "reshape":
+        g = graph.producer(g).inputs[0]
     sent = (other for other in graph.of_kind("transfer") if other.inputs == (g,))
     earlier = next((other for other in sent if other.place.stage == graph.place.stage), None)
-    return [earlier.outputs[0] if earlier else graph.add("transfer", g, gradient_of=op.inputs[0])]
+    arrived = earlier.outputs[0] if earlier else graph.add("transfer", g, gradient_of=op.inputs[0])
+    return [_reshaped(graph, arrived, op.inputs[0].shape)]
 
 
 def _product(graph: Graph, op: Op, g: Value) -> list[Value]:

@@ -64,12 +64,14 @@ class _Lowering:
         operands = self.lookup_operands()
         fused = self.fusable()
         for op in self.model.ops:
-            if op in self.stages and op not in fused.values():
+            if op in self.stages and op not in fused.values() and (self.training or op.kind != "dropout"):
                 self.computed[op.outputs[0]] = self.emit(op, operands.get(op), fused.get(op))
         if self.training is None:
             for label, logit in self.model.logits.items():
-                stage = self.stages[origin(self.model, logit)]
-                self.graph.logits[label] = self.bring(self.value(logit, stage), 0, backward=True)
+                scored = base(self.graph, self.value(logit, self.stages[origin(self.model, logit)]))
+                if self.graph.producer(scored).kind == "transfer":  # Only a dropout would have run in that stage.
+                    (scored,) = self.graph.producer(scored).inputs
+                self.graph.logits[label] = self.bring(scored, 0, backward=True)
             self.graph.prune(self.graph.logits.values())
             return Lowered(self.graph)
         sums = self.backward(self.training)
@@ -104,8 +106,10 @@ class _Lowering:
         """A value of the model, as `stage` has it."""
         if value in self.computed:
             return self.bring(self.computed[value], stage)
+        op = self.model.producer(value)
+        if op.kind == "dropout":  # Outside training it is its input, which then need not pass through its stage.
+            return self.value(op.inputs[0], stage)
         if (value, stage) not in self.in_stage:
-            op = self.model.producer(value)
             (self.in_stage[value, stage],) = self.add(stage, op.kind, *self.values(op.inputs, stage), **op.attrs)
         return self.in_stage[value, stage]
 
@@ -154,8 +158,6 @@ class _Lowering:
             return self.add(stage, "bias", *self.values(bias.inputs, stage), relu=True)[0]
         inputs = self.values(op.inputs, stage)
         if op.kind == "dropout":
-            if not self.training:
-                return inputs[0]
             inputs.append(self.position(stage))
         if op.kind == "batch_norm" and self.training:
             y, means, variances, count = self.add(stage, "group_norm", *inputs[:3], group_rows=self.training.group_rows)

@@ -108,13 +108,13 @@ def _by_cost(feeds: dict[Op, list[Op]], layout: Layout, item_bytes: int, hold_ta
     fetch = sum(map(costs.ids_per_row, lookups)) * (costs.ID + hold_tables * costs.DISTINCT_SHARE * costs.ROW)
 
     # For each count of ops placed so far: the slowest stage's time, the time of all, and the cuts.
-    ends = range(len(ops) + 1)
-    first = [(fetch + compute[end] + crossing(end)) / layout.trainers for end in ends]
+    ends = [at for at, op in enumerate(ops) if not _ends_a_layer(op, feeds[op])] + [len(ops)]
+    first = {end: (fetch + compute[end] + crossing(end)) / layout.trainers for end in ends}
     best: dict[int, tuple[float, float, tuple[int, ...]]] = {end: (first[end], first[end], (end,)) for end in ends}
     for group in layout.workers:
         previous, best = best, {}
         for start, (slowest, total, cuts) in previous.items():
-            for end in ends[start + 1 :]:
+            for end in ends[ends.index(start) + 1 :]:
                 work = (compute[end] - compute[start]) / costs.SPEED[group.device]
                 time = (work + crossing(start) + crossing(end)) / group.ranks
                 option = (max(slowest, time), total + time, (*cuts, end))
@@ -123,3 +123,8 @@ def _by_cost(feeds: dict[Op, list[Op]], layout: Layout, item_bytes: int, hold_ta
         raise JobError(f"The model has too few ops for {len(layout.workers)} groups of workers. Use fewer groups.")
     cuts = best[len(ops)][2]
     return {op: sum(made[op] >= cut for cut in cuts) for op in feeds}
+
+
+def _ends_a_layer(op: Op, sources: Sequence[Op]) -> bool:
+    """A cut before such an op would save no bytes, and would part a bias from its weights or from its fused ReLU."""
+    return op.kind == "bias" or (op.kind == "relu" and sources[0].kind == "bias")
