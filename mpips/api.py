@@ -1,10 +1,11 @@
 """The public functions, and what the commands call."""
 
 import contextlib
+import dataclasses
 import itertools
-import json
 import logging
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -12,18 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from mpips import data, models
+from mpips import data
 from mpips.checkpoint import folders
-from mpips.comm import library
+from mpips.comm import library, signals
 from mpips.comm.world import World
-from mpips.errors import JobError, suggest
+from mpips.errors import JobError, RankError
 from mpips.job import loading
 from mpips.job.settings import Job
 from mpips.launch import mpiexec
-from mpips.plan.planner import Plan, make_plan
+from mpips.plan.planner import Plan
 from mpips.plan.roles import Roles
-from mpips.runtime import records, tasks
-from mpips.runtime.metrics import Monitor
+from mpips.runtime import preparing, records, tasks
 from mpips.runtime.scoring import Scores
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -32,23 +32,60 @@ Overrides = Mapping[str, Any] | None
 log = logging.getLogger("mpips")
 
 
-def train(job: JobSource, out: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> "Run":
+def train(
+    job: JobSource,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Overrides = None,
+    *,
+    resume: bool = False,
+    restarts: int = 0,
+) -> "Run":
     """Trains a job, given as a TOML file's path or as a dict, and writes the run to the folder `out`.
 
-    `overrides` maps dotted keys to values, as `--set` does. Under mpirun or srun, every rank makes
-    this call; otherwise it starts the ranks that the layout asks for. A mistake raises JobError.
+    `overrides` maps dotted keys to values, as `--set` does. With `resume`, goes on from the folder's newest
+    whole checkpoint, if it has one; after a rank fails, that is done up to `restarts` times. Under mpirun or
+    srun, every rank makes this call; otherwise it starts the ranks that the layout asks for.
+    A mistake raises JobError. A failure, or a stop on a signal, raises RunError.
     """
-    with World.launched() as world:
-        return train_in(world, job, out, overrides)
+    with signals.stopping_on(signal.SIGUSR1), World.launched() as world:
+        return train_in(world, job, out, overrides, resume=resume, restarts=restarts)
 
 
-def train_in(world: World, job: JobSource, out: str | os.PathLike[str] | None, overrides: Overrides) -> "Run":
-    loaded = world.together(lambda: _fitting(loading.load(job, overrides), world), "the job")
-    run = world.from_first(lambda: _unused_folder(job, out), "the run's folder")
+def train_in(
+    world: World,
+    job: JobSource,
+    out: str | os.PathLike[str] | None,
+    overrides: Overrides,
+    *,
+    resume: bool = False,
+    restarts: int = 0,
+) -> "Run":
+    loaded = world.together(lambda: _fitting(loading.load(job, overrides), world, restarts), "the job")
+    run = world.from_first(lambda: _run_folder(job, out, resume=resume), "the run's folder")
     _share_parsing(world, loaded)
-    task = world.from_first(lambda: _training_task(loaded, run), "the data")
-    _perform(task, world, lambda scores: None)
+    task = world.from_first(lambda: preparing.training_task(loaded, run, resume=resume), "the data")
+    if task and loaded.layout.ranks == world.size and not restarts:
+        tasks.perform(task, world, lambda scores: None)
+    elif task:
+        _launch_training(task, Roles.of(loaded.layout), restarts)
     return world.together(lambda: Run(run), "the run")
+
+
+def _launch_training(task: tasks.Train, roles: Roles, restarts: int) -> None:
+    try:
+        with signals.stopping_on(*signals.ALL):
+            for restart in itertools.count(1):
+                try:
+                    return mpiexec.launch(
+                        "mpips.runtime", task, roles.size, name=roles.name, on_scores=lambda scores: None
+                    )
+                except RankError as error:
+                    if restart > restarts or signals.stop_requested.is_set():
+                        raise
+                    log.warning(f"{error} Restart {restart} of {restarts}.")
+                    task = dataclasses.replace(task, resume=True)
+    finally:
+        signals.stop_requested.clear()
 
 
 def prepare(job: JobSource, overrides: Overrides = None) -> data.Prepared:
@@ -56,12 +93,12 @@ def prepare(job: JobSource, overrides: Overrides = None) -> data.Prepared:
     with World.launched() as world:
         loaded = world.together(lambda: loading.load(job, overrides), "the job")
         _share_parsing(world, loaded)
-        return world.from_first(lambda: _prepare(loaded), "the data")
+        return world.from_first(lambda: preparing.read_data(loaded), "the data")
 
 
 def plan(job: JobSource, overrides: Overrides = None) -> tuple[Job, data.Prepared, Plan]:
     """All that happens before a rank starts."""
-    return _plan(loading.load(job, overrides))
+    return preparing.plan(loading.load(job, overrides))
 
 
 class Run:
@@ -78,8 +115,8 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """summary.json; for a checkpoint, or a run that has not ended, what the checkpoint knows."""
-        with contextlib.suppress(FileNotFoundError):
-            return json.loads((self.path / "summary.json").read_text())
+        if summary := records.read_summary(self.path):
+            return summary
         progress = self._checkpoint.header.progress
         known = {key: getattr(progress, key) for key in ("best_step", "model_step", "samples", "valid")}
         return {"status": "checkpoint", "steps": progress.step} | known
@@ -180,10 +217,13 @@ def _scoring_job(run: Run, overrides: Overrides) -> tuple[Job, dict[str, Any]]:
                 "train.timeout and how the data is parsed can."
             )
     saved: dict[str, Any] = run._checkpoint.header.job | {"layout": {}}
+    changes["train", "mode"] = "sync"  # Scoring changes nothing, so it has no use for pservers that take pushes.
     return loading.validate(Job, loading.override(saved, changes), "the job"), parsing
 
 
-def _fitting(job: Job, world: World) -> Job:
+def _fitting(job: Job, world: World, restarts: int = 0) -> Job:
+    if restarts and library.launched_ranks():
+        raise JobError("--restarts needs mpips to start the ranks. Under mpirun or srun, launch again with --resume.")
     launched = world.size if world.size > 1 else library.launched_ranks() if job.layout.ranks > 1 else None
     if launched not in (None, job.layout.ranks):
         raise JobError(
@@ -193,11 +233,14 @@ def _fitting(job: Job, world: World) -> Job:
     return job
 
 
-def _unused_folder(job: JobSource, out: str | os.PathLike[str] | None) -> Path:
+def _run_folder(job: JobSource, out: str | os.PathLike[str] | None, *, resume: bool) -> Path:
     if out is None and isinstance(job, Mapping):
+        if resume:
+            raise JobError("To resume a job that is given as a dict, say which run with `out`.")
         out = next(path for n in itertools.count(1) if not (path := Path("runs", f"run-{n}")).exists())
     run = Path("runs", Path(str(job)).stem) if out is None else Path(out).expanduser()
-    records.check_unused(run)
+    if not (resume and ((run / "metrics.jsonl").exists() or folders.steps_in(run))):
+        records.check_unused(run)
     return run.absolute()
 
 
@@ -206,29 +249,7 @@ def _share_parsing(world: World, job: Job) -> None:
         world.together(lambda: data.fill_cache(job.data, share=(world.rank, world.size), notify=log.info), "the data")
 
 
-def _prepare(job: Job) -> data.Prepared:
-    return data.prepare(job.data, loss=job.train.loss, seed=job.train.seed, notify=log.info)
-
-
-def _plan(job: Job) -> tuple[Job, data.Prepared, Plan]:
-    prepared = _prepare(job)
-    labels = prepared.transforms.schema.labels
-    Monitor(job.train, labels)
-    for label in job.train.loss_weights:
-        if label not in labels:
-            raise JobError(f'train.loss_weights: "{label}" is not in data.label.{suggest(label, labels)}')
-    graph, model = models.build(job.model, prepared.transforms.schema)
-    made = make_plan(graph, job)
-    train = job.train.model_copy(update={"group_rows": made.batches.group_rows})
-    return job.model_copy(update={"model": model, "train": train}), prepared, made
-
-
-def _training_task(job: Job, run: Path) -> tasks.Train:
-    job, prepared, made = _plan(job)
-    return tasks.Train(job.as_dict(), made.model.to_json(), prepared.transforms, prepared, run)
-
-
-def _perform(task: tasks.Task, world: World, keep: Callable[[Scores], None]) -> Any:
+def _perform(task: tasks.Score, world: World, keep: Callable[[Scores], None]) -> Any:
     job = Job.model_validate(task.job)
     if job.layout.ranks == world.size:
         return tasks.perform(task, world, keep)

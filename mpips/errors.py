@@ -20,6 +20,16 @@ class RunError(Error):
     """A sound job that could not finish: a rank failed or stalled, or training diverged."""
 
 
+class RankError(RunError):
+    """A rank crashed, died or stalled, which another launch may well not repeat."""
+
+
+class Stopped(RunError):
+    """A signal asked the run to stop, and it has written a checkpoint to resume from."""
+
+    exit_status = 75
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, with a leading space, or "" if none is near."""
     by_lowercase = {name.lower(): name for name in known}

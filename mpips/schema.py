@@ -119,6 +119,10 @@ class Table:
     init_std: float = 0.01
     frozen: bool = False
     """No gradient reaches it: its rows are created, and never change."""
+    min_count: int = 1
+    max_counted_ids: int = 10_000_000
+    max_idle_steps: int | None = None
+    max_rows: int | None = None
 
 
 @dataclass(frozen=True)

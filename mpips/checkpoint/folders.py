@@ -23,14 +23,30 @@ def steps_in(run: Path) -> list[int]:
     return sorted(int(name[1]) for name in names if name)
 
 
-def publish(run: Path, step: int, keep: Collection[int]) -> None:
-    """Makes the draft a checkpoint, and only then removes the others that are not in `keep`."""
+def remove_leftovers(run: Path) -> None:
+    """What a failed save, or a job that was killed while saving or pruning, has left."""
+    for suffix in ("partial", "old"):
+        for path in (run / "checkpoints").glob(f"step-*.{suffix}"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def publish(run: Path, step: int, keep: int, besides: Collection[int | None]) -> None:
+    """Makes the draft a checkpoint, and only then removes all but the `keep` newest and those `besides`.
+
+    Checkpoints from this step on are ones that resuming had to pass over, so they go too.
+    """
     files.sync(draft_of(run, step))
+    earlier, later = ([each for each in steps_in(run) if (each >= step) == is_later] for is_later in (False, True))
+    _retire(run, later)
     draft_of(run, step).rename(folder_of(run, step))
     files.sync(run / "checkpoints")
-    for old in steps_in(run):
-        if old != step and old not in keep:
-            shutil.rmtree(folder_of(run, old).rename(draft_of(run, old)))
+    _retire(run, [each for each in earlier[::-1][keep - 1 :] if each not in besides])
+    remove_leftovers(run)
+
+
+def _retire(run: Path, steps: Collection[int]) -> None:
+    for step in steps:
+        folder_of(run, step).rename(folder_of(run, step).with_suffix(".old"))
 
 
 def model_of(path: Path) -> Checkpoint:

@@ -1,7 +1,8 @@
 """Non-blocking typed messages. A rank can also send to itself, which needs no MPI."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from mpips.comm import library
@@ -20,6 +21,11 @@ class Pending:
 
     def __init__(self, peer: int | None, buffer: Any, request: Any = None, *, done: bool = False) -> None:
         self.peer, self.buffer, self.request, self.done = peer, buffer, request, done
+
+    @classmethod
+    def until(cls, condition: Callable[[], bool]) -> "Pending":
+        """Done once `condition` holds."""
+        return cls(None, None, SimpleNamespace(Test=condition))
 
     def test(self) -> bool:
         if not self.done and self.request is not None:
@@ -60,6 +66,8 @@ class Messages:
         self.rank: int = communicator.rank if communicator else 0
         self.bytes_sent: dict[int, int] = defaultdict(int)
         """To other ranks, by tag."""
+        self.count = 0
+        """Of those messages."""
         self._status = communicator and library.load().Status()
         self._unsized: dict[tuple[int, int], deque[Pending]] = {}
         self._own_sends: dict[int, deque[Pending]] = defaultdict(deque)
@@ -68,6 +76,7 @@ class Messages:
     def send(self, peer: int, tag: int, buffer: Any) -> Pending:
         if peer != self.rank:
             self.bytes_sent[tag] += buffer.nbytes
+            self.count += 1
             return Pending(peer, buffer, self._communicator.Isend(buffer, peer, tag))
         self._own_sends[tag].append(pending := Pending(peer, buffer))
         self._deliver(tag)

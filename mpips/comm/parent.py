@@ -1,7 +1,7 @@
 """A rank's line to the mpips process that launched it: a Unix socket in a folder that only the user can open.
 
-Each rank says ("hello", rank), and ("done", result) before it exits. In between come ("log", record),
-("scores", chunk) and ("failed", error). Rank 0 is sent the task.
+Each rank says ("hello", (rank, process id)), and ("done", result) before it exits. In between come
+("log", record), ("scores", chunk) and ("failed", error). Rank 0 is sent the task, and later a byte to stop.
 """
 
 import logging
@@ -9,6 +9,8 @@ import os
 import threading
 from multiprocessing.connection import Client, Connection
 from typing import Any
+
+from mpips.comm import signals
 
 ADDRESS = "MPIPS_PARENT"
 RANKS = "MPIPS_RANKS"
@@ -19,28 +21,31 @@ class Parent(logging.Handler):
     def __init__(self, rank: int) -> None:
         super().__init__()
         self._connection: Connection | None = None
-        self.task: Any = None
+        self.task: bytes | None = None
         try:
             self._connection = Client(os.environ[ADDRESS], "AF_UNIX")
         except OSError:
             if not rank:
                 raise
             return  # A rank on another host. Rank 0 speaks for it.
-        self.tell("hello", rank)
-        self.task = None if rank else self._connection.recv()
-        threading.Thread(target=self._exit_with_parent, args=(self._connection.fileno(),), daemon=True).start()
+        self.tell("hello", (rank, os.getpid()))
+        self.task = None if rank else self._connection.recv_bytes()
+        threading.Thread(target=self._obey, args=(self._connection.fileno(),), daemon=True).start()
 
     def tell(self, kind: str, content: Any) -> bool:
         if self._connection:
-            self._connection.send((kind, content))
+            with self.lock:  # type: ignore[union-attr]
+                self._connection.send((kind, content))
         return self._connection is not None
 
     def emit(self, record: logging.LogRecord) -> None:
         self.tell("log", record)
 
     @staticmethod
-    def _exit_with_parent(descriptor: int) -> None:
+    def _obey(descriptor: int) -> None:
+        """No rank outlives its parent."""
         try:
-            os.read(descriptor, 1)
+            while os.read(descriptor, 1):
+                signals.stop_requested.set()
         finally:
             os._exit(1)

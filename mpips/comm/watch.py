@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from mpips.comm import library
 from mpips.comm.messages import Messages, Pending
-from mpips.errors import Error, RunError
+from mpips.errors import Error, RankError
 
 ROLL_CALL_SECONDS = 2.0
 RELAY_SECONDS = 3.0
@@ -115,8 +115,8 @@ class Watch:
             return
         limit = f"{self.timeout:g} s (train.timeout)"
         if silent:
-            raise RunError(
+            raise RankError(
                 f"{self._some(silent)} stalled, and did not answer after {limit}: {self._describe(pending, what)}."
             )
         waits = [self._describe(pending, what), *(str(self._answers[rank]) for rank in others[:4])]
-        raise RunError(f"No rank made progress for {limit}: {'; '.join(waits)}.")
+        raise RankError(f"No rank made progress for {limit}: {'; '.join(waits)}.")

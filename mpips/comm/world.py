@@ -9,8 +9,9 @@ import numpy as np
 
 from mpips.comm import library
 from mpips.comm.messages import Messages, Team
+from mpips.comm.nodes import Nodes
 from mpips.comm.watch import Watch
-from mpips.errors import Error, RunError
+from mpips.errors import Error, RankError, RunError
 
 T = TypeVar("T")
 _OBJECTS = 0
@@ -41,6 +42,7 @@ class World:
         self.watch = Watch(control, self.messages)
         self.rank = self.messages.rank
         self._teams: list[Team] = []
+        self._nodes: list[Nodes] = []
         self._agreed: Error | None = None
 
     @classmethod
@@ -55,19 +57,24 @@ class World:
     def __exit__(self, kind: Any, error: BaseException | None, _: Any) -> None:
         """An error that only this rank knows of ends all ranks, which would otherwise wait for it forever."""
         if isinstance(error, MemoryError):
-            error = RunError(f"{self.watch.name(self.rank)} ran out of memory. Spread the tables over more pservers.")
+            error = RunError(
+                f"{self.watch.name(self.rank)} ran out of memory. Spread the tables over more pservers, "
+                "or lower train.batch_size or the model's widths."
+            )
             if self.size == 1:
                 raise error
         if error is not None and error is not self._agreed and self.size > 1:
             self.watch.fail(error if isinstance(error, Error) else self._unexpected(error))
+        for nodes in self._nodes:
+            nodes.free()
         for communicator in (*self._communicators, *(team.communicator for team in self._teams)):
             if communicator is not None:
                 communicator.Free()
 
-    def _unexpected(self, error: BaseException) -> RunError:
+    def _unexpected(self, error: BaseException) -> RankError:
         cause = "".join(traceback.format_exception_only(error)).strip()
         frame = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith("<")][-1]
-        return RunError(f"{self.watch.name(self.rank)} failed: {cause} ({frame.filename}, line {frame.lineno})")
+        return RankError(f"{self.watch.name(self.rank)} failed: {cause} ({frame.filename}, line {frame.lineno})")
 
     @property
     def bytes_sent(self) -> int:
@@ -81,6 +88,12 @@ class World:
             communicator = self._communicators[0].Split(color, self.rank) or None
         self._teams.append(Team(communicator))
         return self._teams[-1]
+
+    def nodes(self, team: Team, *, sharing: bool) -> Nodes:
+        """The team's ranks call this together, right after `team`."""
+        self._nodes.append(nodes := Nodes(team, sharing=sharing))
+        self._teams += [nodes.ordered, nodes.firsts]
+        return nodes
 
     def collect(self, item: T, what: str) -> Iterator[T]:
         """On rank 0, each rank's item in turn, so that they need not fit in memory together. Elsewhere, nothing."""

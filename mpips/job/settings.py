@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_serializer, field_validator, model_validator
@@ -59,10 +60,16 @@ class TrainSettings(Section):
     """Each label's factor in the loss, such as `{ click = 1, buy = 2 }`; 1 unless given."""
     dtype: Literal["float32", "float64"] = "float32"
     """`float64` is for verifying that two layouts agree."""
+    mode: Literal["sync", "async"] = "sync"
+    """With `async`, the pservers apply each trainer's push on arrival, and results vary from run to run."""
+    staleness: Annotated[int, Field(ge=0, le=1000)] | None = None
+    """In sync mode, table rows are exactly this many steps old (default 0). In async mode, no trainer leads another
+    by more steps than this (default: no limit)."""
     group_rows: Count | None = None
     """Rows that always stay on one rank, and over which batch norm takes its statistics: 16, or 64 with batch norm."""
     drain_steps: Count = 1000
-    """Prefetch runs dry, and all ranks meet, at each multiple of this step and at each epoch's end."""
+    """Prefetch runs dry, and all ranks meet, at each multiple of this step and at each epoch's end. In sync mode with
+    staleness, evaluations, checkpoints and stops wait for the next of those."""
     eval_every_steps: Count | None = None
     """Steps between evaluations on `data.valid`; by default, once an epoch."""
     monitor: str | None = None
@@ -80,6 +87,10 @@ class TrainSettings(Section):
     """Write `trace.json`, a timeline of all ranks that opens in Perfetto."""
     tensorboard: bool = False
     """Also write the lines of `metrics.jsonl` to the folder `tensorboard`. Needs the extra `mpips[report]`."""
+
+    @property
+    def sync_staleness(self) -> int:
+        return (self.staleness or 0) if self.mode == "sync" else 0
 
 
 class OptimizerSettings(Section):
@@ -137,6 +148,14 @@ class TableSettings(Section):
 
     init_std: NonNegative = 0.01
     """The standard deviation of a new row, which is uniform around zero."""
+    min_count: Annotated[int, Field(ge=1, lt=2**31)] = 1
+    """An id gets a row once it was seen this often. Until then it reads as zeros."""
+    max_counted_ids: Count = 10_000_000
+    """With `min_count`, the most ids without a row whose counts are kept. Those seen longest ago are forgotten."""
+    max_idle_steps: Count | None = None
+    """A row, or a count, is dropped after this many steps that did not use it."""
+    max_rows: Count | None = None
+    """Each of the 1,024 buckets keeps its share of this many rows, dropping those used longest ago."""
 
 
 class Tables(TableSettings):
@@ -187,6 +206,9 @@ class Layout(Section):
     """Ranks that read data and fetch rows, and run whatever no worker does."""
     pservers: Annotated[int, Field(ge=0, le=BUCKETS)] = 0
     """Ranks that hold the tables. With 0, the trainers hold them."""
+    dense_sync: Literal["allreduce", "reduce", "pserver"] | None = None
+    """Who updates the dense parameters: every replica (`allreduce`, the default), each replica a slice (`reduce`),
+    or the pservers (`pserver`, which async mode uses)."""
     threads: Count | None = None
     """Threads per rank; by default, the rank's share of its node's cores."""
     micro_batches: Annotated[int, Field(ge=1, le=2**16)] | None = None
@@ -202,6 +224,21 @@ class Layout(Section):
         return self.trainers + self.pservers + sum(group.ranks for group in self.workers)
 
 
+class CheckpointSettings(Section):
+    """A checkpoint is always written at the end."""
+
+    every_steps: Count | None = None
+    """Also write one at each multiple of this step."""
+    every_minutes: Positive | None = None
+    """Also write one when this long has passed since the last."""
+    keep: Count = 3
+    """How many of the newest to keep. Under `train.patience`, the best one is kept besides."""
+    warm_start: Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)] | None = (
+        None
+    )
+    """A run, or a checkpoint, whose model this one starts from."""
+
+
 class Job(Section):
     data: DataSettings
     model: ModelSettings = ModelSettings()
@@ -209,6 +246,7 @@ class Job(Section):
     optimizer: Optimizers = Optimizers()
     tables: Tables = Tables()
     layout: Layout = Layout()
+    checkpoint: CheckpointSettings = CheckpointSettings()
 
     @model_validator(mode="after")
     def _evaluations_have_data(self) -> Self:

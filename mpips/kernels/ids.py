@@ -120,15 +120,23 @@ class Distinct:
 
 @kernel
 def route(
-    keys: Array, owners: Array, shard_of_bucket: Array, widths: Array, requests: Array, places: Array, bounds: Array
+    keys: Array,
+    owners: Array,
+    shard_of_bucket: Array,
+    widths: Array,
+    requests: Array,
+    places: Array,
+    bounds: Array,
+    seen: Array,
 ) -> None:
     """Lays out one request for each shard, and the rows that will come back.
 
-    A request is the count of ids for each table, then the ids by table. bounds[0] gets where each
-    request starts in `requests`, bounds[1] where each reply starts among the rows, and `places`
-    where each key's row does. Place 0 is left for the row of zeros that padding reads.
+    A request is the count of ids for each table, then the ids by table, each followed by how often it
+    was `seen` unless that is empty. bounds[0] gets where each request starts in `requests`, bounds[1]
+    where each reply starts among the rows, and `places` where each key's row does. Place 0 is left for
+    the row of zeros that padding reads.
     """
-    shards, tables = bounds.shape[1] - 1, len(widths)
+    shards, tables, words = bounds.shape[1] - 1, len(widths), 1 + (len(seen) > 0)
     next_id = np.zeros(shards * tables, np.int64)
     next_row = np.empty(shards * tables, np.int64)
     for i in range(len(keys)):
@@ -143,7 +151,7 @@ def route(
             cell = shard * tables + table
             count = next_id[cell]
             requests[header + table], next_id[cell], next_row[cell] = count, at, row
-            at, row = at + count, row + count * widths[table]
+            at, row = at + count * words, row + count * widths[table]
     bounds[0, shards], bounds[1, shards] = at, row
     for i in range(len(keys)):
         if owners[i] < 0:
@@ -151,12 +159,14 @@ def route(
             continue
         cell = places[i]
         requests[next_id[cell]], places[i] = keys[i], next_row[cell]
-        next_id[cell] += 1
+        if words == 2:
+            requests[next_id[cell] + 1] = seen[i]
+        next_id[cell] += words
         next_row[cell] += widths[owners[i]]
 
 
 @kernel
-def read_request(request: Array, widths: Array, keys: Array, owners: Array) -> int:
+def read_request(request: Array, widths: Array, keys: Array, owners: Array, seen: Array) -> int:
     """Unpacks what `route` made for one shard, and returns the length of the reply."""
     at, length = 0, 0
     for table in range(len(widths)):
@@ -164,7 +174,9 @@ def read_request(request: Array, widths: Array, keys: Array, owners: Array) -> i
         owners[at : at + count] = table
         at, length = at + count, length + count * widths[table]
     for i in range(at):
-        keys[i] = request[len(widths) + i]
+        keys[i] = request[len(widths) + i * (1 + (len(seen) > 0))]
+        if len(seen):
+            seen[i] = request[len(widths) + 2 * i + 1]
     return length
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import pickle
 import selectors
 import shutil
 import socket
@@ -15,8 +16,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-from mpips.comm import library, parent
-from mpips.errors import Error, JobError, RunError
+from mpips.comm import library, parent, signals
+from mpips.errors import Error, JobError, RankError, RunError
+from mpips.launch.leftovers import Leftovers
 
 _GRACE_SECONDS = 4.0
 _LONGEST_SOCKET_FOLDER = 60
@@ -52,7 +54,9 @@ def launch(
         if Path(home).name not in ("site-packages", "dist-packages"):  # The ranks must run this very copy.
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
         supervisor = _Supervisor(task, name, on_scores)
-        with _running([*command(ranks), sys.executable, "-P", "-m", module], environment, output) as process:
+        with _running(
+            [*(command(ranks) if ranks > 1 else []), sys.executable, "-P", "-m", module], environment, output
+        ) as process:
             supervisor.watch(listener, process)
         output.seek(0)
         printed = output.read().decode(errors="replace").strip()
@@ -85,14 +89,24 @@ class _Supervisor:
     def __init__(self, task: object, name: Callable[[int], str], on_scores: Callable[[Any], None]) -> None:
         self._task, self._name, self._on_scores = task, name, on_scores
         self._ranks: dict[Connection, int] = {}
-        self._deadline = float("inf")
+        self._processes: dict[Connection, int] = {}
+        self.leftovers, self._deadline, self._heard_log = Leftovers(), float("inf"), False
         self.results: dict[int, Any] = {}
         self.error: Error | None = None
 
     def watch(self, listener: socket.socket, process: subprocess.Popen[bytes]) -> None:
         with selectors.DefaultSelector() as selector, contextlib.ExitStack() as connections:
+            connections.callback(self.leftovers.remove)
             selector.register(listener, selectors.EVENT_READ)
+            next_look, told_to_stop = 0.0, False
             while time.monotonic() < self._deadline:
+                if time.monotonic() > next_look:
+                    next_look = time.monotonic() + (1.0 if self._heard_log else 0.1)
+                    self.leftovers.look()
+                first = next((connection for connection, rank in self._ranks.items() if rank == 0), None)
+                if first and signals.stop_requested.is_set() and not told_to_stop:
+                    with contextlib.suppress(OSError):
+                        told_to_stop = bool(os.write(first.fileno(), b"s"))
                 ended = process.poll() is not None
                 ready: list[Any] = [key.fileobj for key, _ in selector.select(0 if ended else 0.02)]
                 if ended and not ready:
@@ -108,15 +122,20 @@ class _Supervisor:
         """Returns whether the connection is still open."""
         try:
             kind, content = connection.recv()
-            if kind == "hello" and not content:
-                connection.send(self._task)
+            if kind == "hello" and content[0] == 0:
+                connection.send_bytes(pickle.dumps(self._task))
         except (EOFError, OSError):
+            self.leftovers.running.discard(self._processes.get(connection, 0))
             if (rank := self._ranks.get(connection)) is not None and rank not in self.results:
-                self._fail(RunError(f"{self._name(rank)} died: it crashed, or was killed, perhaps for lack of memory."))
+                self._fail(
+                    RankError(f"{self._name(rank)} died: it crashed, or was killed, perhaps for lack of memory.")
+                )
             return False
         if kind == "hello":
-            self._ranks[connection] = content
+            self._ranks[connection], self._processes[connection] = content
+            self.leftovers.running.add(content[1])
         elif kind == "log":
+            self._heard_log = True  # The ranks are set up, and have mapped most of what they will.
             if (logger := logging.getLogger(content.name)).isEnabledFor(content.levelno):
                 logger.handle(content)
         elif kind == "scores":
@@ -129,4 +148,5 @@ class _Supervisor:
 
     def _fail(self, error: Error) -> None:
         if self.error is None:
+            self.leftovers.look()
             self.error, self._deadline = error, time.monotonic() + _GRACE_SECONDS

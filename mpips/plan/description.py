@@ -71,10 +71,13 @@ def _rank(plan: Plan, job: Job, simulation: Simulation, sizes: "_Sizes", rank: i
     roles, program, number = plan.roles, plan.train.programs[rank], plan.roles.stage(rank)
     item, passes = int(plan.dtype[-2:]) // 8, [each for each in program if each.kind == "forward"]
     memory = dict.fromkeys(("dense", "activations", "row_buffers"), 0)
+    # An owner has the optimizer's state; a pserver also has the weights and two buffers of sums.
+    states = len(row_fields(job.optimizer.dense.name, 1)) - 1
+    memory["dense"] = plan.owned(rank) * item * (states + {"allreduce": 0, "reduce": 1, "pserver": 3}[plan.dense_sync])
     if number is not None:
-        copies = len(row_fields(job.optimizer.dense.name, 1)) + 1 + (len(passes) > 1)
+        copies = 2 + (len(passes) > 1)
         stage, slots = plan.train.stages[number], len({each.slot for each in passes})
-        memory["dense"] = _stage(plan, number)["parameter_count"] * copies * item
+        memory["dense"] += _stage(plan, number)["parameter_count"] * copies * item
         memory["activations"] = slots * stage.slot.bytes + stage.scratch.bytes
     # Rows and their gradients, for each step in flight.
     depth = {each.kind: each.ahead + 1 for each in program}

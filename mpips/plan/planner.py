@@ -14,7 +14,7 @@ from mpips.plan.programs import Instruction, Program
 from mpips.plan.roles import Roles
 from mpips.plan.simulator import Simulation, simulate
 from mpips.plan.stages import Stage, split
-from mpips.schema import BatchLayout, Parameter, Table
+from mpips.schema import BUCKETS, BatchLayout, Parameter, Table
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,14 @@ class Plan:
     tables: tuple[Table, ...]
     parameters: dict[tuple[int, ...], tuple[Parameter, ...]]
     """By the stages that use them. All ranks of those stages hold a copy."""
+    dense_sync: str
+    is_async: bool
     train: Pass
     score: Pass
 
     @property
     def digest(self) -> str:
-        parts = [self.roles, self.batches, self.dtype, self.tables, self.parameters]
+        parts = [self.roles, self.batches, self.dtype, self.tables, self.parameters, self.dense_sync, self.is_async]
         parts += [
             (str(each.graph), [op.place for op in each.graph.ops], each.programs) for each in (self.train, self.score)
         ]
@@ -50,12 +52,26 @@ class Plan:
     def warnings(self) -> list[str]:
         pieces = min(self.batches.groups, self.batches.micro_batches)
         cause = "train.batch_size" if pieces == self.batches.groups else "layout.micro_batches"
-        return [
+        small = [table.name for table in self.tables if (table.max_rows or BUCKETS) < BUCKETS]
+        capped = [
+            f"max_rows is below the {BUCKETS:,} buckets, so some ids of {name} can never have a row."
+            for name in small[:1]
+        ]
+        return capped + [
             f"A step has only {pieces} piece{'s' * (pieces > 1)}, so {len(ranks) - pieces} of the {len(ranks)} "
             f"{self.roles.title(stage)} get no rows. Raise {cause}, or use fewer ranks."
             for stage, ranks in enumerate(self.roles.stages)
             if len(ranks) > pieces
         ]
+
+    def owned(self, rank: int) -> int:
+        """About how many dense parameters a rank updates."""
+        roles, total = self.roles, 0
+        for stages, parameters in self.parameters.items():
+            owners = roles.pservers if self.dense_sync == "pserver" else roles.ranks_of(stages)
+            if rank in owners:
+                total += sum(each.size for each in parameters) // (1 if self.dense_sync == "allreduce" else len(owners))
+        return total
 
     def simulate(self, which: Pass) -> Simulation:
         roles, batches = self.roles, self.batches
@@ -67,15 +83,11 @@ class Plan:
             {phase: sum(map(costs.seconds_per_row, ops)) / costs.SPEED[device] for phase, ops in stage.phases.items()}
             for stage, device in zip(which.stages, roles.devices, strict=True)
         ]
-        weights = [
-            sum(each.size for group, held in self.parameters.items() if stage in group for each in held)
-            for stage in range(len(roles.stages))
-        ]
 
         def seconds(rank: int, instruction: Instruction) -> float:
             stage = roles.stage(rank) or 0
             if instruction.kind == "update":
-                return 2 * costs.ENTRY * weights[stage] / costs.SPEED[roles.devices[stage]]
+                return 2 * costs.ENTRY * self.owned(rank) / costs.SPEED[roles.devices[stage]]
             if instruction.micro_batch is None:
                 return fixed.get(instruction.kind, 0.0)
             start, stop = batches.bounds(instruction.micro_batch, batches.batch_size)
@@ -87,7 +99,7 @@ class Plan:
 def make_plan(model: Graph, job: Job) -> Plan:
     """Raises JobError if the job cannot run this model. The programs are checked for deadlock."""
     roles, dtype = Roles.of(job.layout), job.train.dtype
-    batches = _batches(model, job, roles)
+    dense_sync, batches = _dense_sync(job), _batches(model, job, roles)
     stage_of = place(model, job.layout, item_bytes=int(dtype[-2:]) // 8, hold_tables=not roles.pservers)
 
     def make_pass(training: Training | None) -> Pass:
@@ -99,15 +111,46 @@ def make_plan(model: Graph, job: Job) -> Plan:
             micro_batches=batches.micro_batches,
             schedule=job.layout.schedule if training else "1f1b",
             training=training is not None,
+            staleness=job.train.sync_staleness if training else 0,
             clip=job.optimizer.dense.clip_norm is not None,
+            pservers_own=dense_sync == "pserver",
         )
         return Pass(lowered.graph, stages, built)
 
     train, score = make_pass(Training(job.train.loss, batches.group_rows)), make_pass(None)
-    plan = Plan(model, roles, batches, dtype, _tables(model, job), _parameters(model, score.graph), train, score)
+    plan = Plan(
+        model,
+        roles,
+        batches,
+        dtype,
+        _tables(model, job),
+        _parameters(model, score.graph),
+        dense_sync,
+        job.train.mode == "async",
+        train,
+        score,
+    )
     plan.simulate(train)
     plan.simulate(score)
     return plan
+
+
+def _dense_sync(job: Job) -> str:
+    layout, is_async = job.layout, job.train.mode == "async"
+    strategy = layout.dense_sync or ("pserver" if is_async else "allreduce")
+    obstacles = {
+        "needs layout.pservers of 1 or more, since they hold all parameters": not layout.pservers,
+        f'needs layout.dense_sync = "pserver": with "{strategy}", trainers wait for each other': strategy != "pserver",
+        "cannot clip dense gradients: their norm spans all pservers, which take pushes in different orders. "
+        "Drop optimizer.dense.clip_norm": job.optimizer.dense.clip_norm is not None,
+        "cannot use layout.workers: trainers that share a worker wait for each other. "
+        "Use sync mode with train.staleness": bool(layout.workers),
+    }
+    for reason in (reason for reason, holds in obstacles.items() if holds and is_async):
+        raise JobError(f'train.mode = "async" {reason}.')
+    if strategy == "pserver" and not layout.pservers:
+        raise JobError('layout.dense_sync = "pserver" needs layout.pservers of 1 or more.')
+    return strategy
 
 
 def _batches(model: Graph, job: Job, roles: Roles) -> BatchLayout:

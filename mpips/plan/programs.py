@@ -16,7 +16,8 @@ class Instruction:
     A trainer:  request (read a step's rows, send their ids), await (the table rows), push (their gradients).
     A shard:    resolve (find the requested ids), serve (send the rows), apply (update them).
     A stage:    open (take a slot, post its receives), forward, backward, finish; then
-                reduce (start summing dense gradients), clip, update, log (the loss).
+                reduce (start summing dense gradients), share (get the new weights), log (the loss).
+    An owner of dense parameters, be it a replica or a pserver: reduce, clip, update.
     """
 
     kind: str
@@ -59,6 +60,7 @@ def build(
     training: bool,
     staleness: int = 0,
     clip: bool = False,
+    pservers_own: bool = False,
 ) -> tuple[Program, ...]:
     """The program of each rank."""
     # Rows for step k + 1 + staleness are served right after step k is applied, and that is all staleness is.
@@ -66,9 +68,10 @@ def build(
     resolve, serve = (Instruction(kind, 1 + staleness) for kind in ("resolve", "serve"))
     shard_work = [Instruction("apply")] * training + [serve]
     reduce = [Instruction("reduce")] * training
-    update = [Instruction("clip")] * (training and clip) + [Instruction("update"), Instruction("log")] * training
+    owning = ([Instruction("clip")] * clip + [Instruction("update")]) * training
+    update = owning * (not pservers_own) + [Instruction("share"), Instruction("log")] * training
 
-    programs = dict.fromkeys(roles.pservers, (resolve, *shard_work))
+    programs = dict.fromkeys(roles.pservers, (*reduce * pservers_own, resolve, *shard_work, *owning * pservers_own))
     lags = schedules.lags(schedule, stages, [len(ranks) for ranks in roles.stages], micro_batches)
     for stage, ranks, lag in zip(stages, roles.stages, lags, strict=True):
         for replica, rank in enumerate(ranks):

@@ -13,7 +13,7 @@ from mpips.plan.stages import Stage
 
 Event = tuple[str, int, int, int | None]
 """An instruction's kind, its step, and the stage and micro-batch of those that have them."""
-_ALL = -1
+_ALL, _PSERVERS = -1, -2
 
 
 class Deadlock(Exception):
@@ -96,10 +96,11 @@ def _walk(
     steps: int,
 ) -> list[_Turn]:
     """Each instruction that the rank runs, with its step, what it waits for, and the event that it is part of."""
-    number = roles.stage(rank) or 0
-    stage = stages[number]
+    number = _PSERVERS if rank in roles.pservers else roles.stage(rank) or 0
+    stage = stages[max(number, 0)]
     holder: dict[int, tuple[int, int | None]] = {}
-    partners = sorted({other for group in replicated if number in group for other in group})
+    partners = sorted({other for group in replicated if number in (*group, _PSERVERS) for other in group})
+    owners = partners if any(each.kind == "update" for each in program) else [_PSERVERS] * bool(partners)
 
     def needs(instruction: Instruction, step: int) -> Iterator[Event]:
         kind, j = instruction.kind, instruction.micro_batch
@@ -121,9 +122,11 @@ def _walk(
         if kind in ("clip", "update"):
             everyone = kind == "clip"
             yield from (("reduce", step, other, None) for other in (range(len(stages)) if everyone else partners))
+        if kind == "share":
+            yield from (("update", step, other, None) for other in owners)
 
     def event(instruction: Instruction, step: int) -> Event:
-        by_stage = instruction.micro_batch is not None or instruction.kind == "reduce"
+        by_stage = instruction.micro_batch is not None or instruction.kind in ("reduce", "update")
         return instruction.kind, step, number if by_stage else _ALL, instruction.micro_batch
 
     return [
@@ -134,7 +137,7 @@ def _walk(
 
 def _explain(rank: int, roles: Roles, turn: _Turn, event: Event) -> str:
     kind, step, stage, j = event
-    what = f"{kind}{'' if j is None else f'({j})'} of step {step}{'' if stage == _ALL else f' in stage {stage}'}"
+    what = f"{kind}{'' if j is None else f'({j})'} of step {step}{'' if stage < 0 else f' in stage {stage}'}"
     return f"{roles.name(rank)} is at {turn[0]} of step {turn[1]}, and waits for {what}"
 
 

@@ -2,18 +2,24 @@
 
 import logging
 import os
+import pickle
+import signal
 import sys
 from functools import partial
 
-from mpips.comm import library, parent
-from mpips.comm.watch import print_error
-from mpips.comm.world import World
+from mpips.comm import library, parent, signals
 from mpips.errors import Error
-from mpips.runtime.tasks import perform
 
 
 def main() -> int:
-    line = parent.Parent(library.launched_rank())
+    signals.hold(signal.SIGUSR1)
+    ranks = int(os.environ[parent.RANKS])
+    line = parent.Parent(library.launched_rank() if ranks > 1 else 0)
+
+    # These take a second or two, by when the parent should know this process and a signal should not end it.
+    from mpips.comm.watch import print_error
+    from mpips.comm.world import World
+    from mpips.runtime.tasks import perform
 
     def report(error: Error) -> None:
         if not line.tell("failed", error):
@@ -22,9 +28,9 @@ def main() -> int:
     logging.getLogger("mpips").setLevel(logging.DEBUG)
     logging.getLogger("mpips").addHandler(line)
     try:
-        with World(library.launched_world(int(os.environ[parent.RANKS]))) as world:
+        with World(library.launched_world(ranks) if ranks > 1 else None) as world:
             world.watch.report = report
-            task = world.broadcast(line.task, "the task")
+            task = pickle.loads(world.broadcast(line.task, "the task") or b"")
             line.tell("done", perform(task, world, partial(line.tell, "scores")))
     except Error as error:
         report(error)

@@ -56,6 +56,11 @@ class Lookups:
         self._tables = [np.array([table_number[name] for name in op.attrs["tables"]], np.int32) for op in self._ops]
         self._means = [np.array([pool == "mean" for pool in op.attrs.get("pools", ())], bool) for op in self._ops]
         self._keys, self._owners = Ragged(np.uint64), Ragged(np.int32)
+        uses = [list(zip(op.attrs["columns"], op.attrs["tables"], strict=True)) for op in self._ops]
+        first = {use: (n, field) for n, each in reversed(list(enumerate(uses))) for field, use in enumerate(each)}
+        self._is_first = [
+            np.array([first[use] == (n, f) for f, use in enumerate(each)], np.int32) for n, each in enumerate(uses)
+        ]
 
     def list_ids(self, batch: Batch) -> tuple[Array, Array, list[Listed]]:
         """Every id that the lookups ask for, with its table. The two arrays last until the next call."""
@@ -69,11 +74,24 @@ class Lookups:
             starts.append(starts[-1] + count)
         all_keys, all_owners = self._keys.resize(starts[-1]), self._owners.resize(starts[-1])
         for number, (start, stop) in enumerate(itertools.pairwise(starts)):
-            self._fill(number, batch, listed[number], all_keys[start:stop], all_owners[start:stop])
+            self._fill(
+                number, batch, listed[number], self._tables[number], all_keys[start:stop], all_owners[start:stop]
+            )
         return all_keys, all_owners, listed
 
-    def _fill(self, number: int, batch: Batch, entry: Listed, keys: Array, owners: Array) -> None:
-        attrs, columns, tables = self._ops[number].attrs, self._columns[number], self._tables[number]
+    def count(self, batch: Batch, listed: Sequence[Listed], inverse: Array, distinct: int) -> Array:
+        """How often each distinct id is in the batch. A column that is looked up twice in one table counts once."""
+        if not all(flags.all() for flags in self._is_first):
+            for number, entry in enumerate(listed):  # Lists the ids again, with a flag in place of each table.
+                rest = slice(entry.start, entry.start + entry.span(0, batch.rows).stop)
+                self._fill(
+                    number, batch, entry, self._is_first[number], self._keys.array[rest], self._owners.array[rest]
+                )
+            inverse = inverse[self._owners.array > 0]
+        return np.bincount(inverse, minlength=distinct)
+
+    def _fill(self, number: int, batch: Batch, entry: Listed, tables: Array, keys: Array, owners: Array) -> None:
+        attrs, columns = self._ops[number].attrs, self._columns[number]
         if "pools" in attrs:
             entry.weights = np.empty(len(keys), batch.list_weights.dtype)
             source = batch.list_offsets, batch.list_ids, batch.list_weights

@@ -50,6 +50,7 @@ class Fetcher:
         """With `loss_weights`, one for each label, this is for training."""
         self._messages, self._watch, self._plan, self._trainers = world.messages, world.watch, plan, trainers
         self._loss_weights = np.array(loss_weights, np.float64)
+        self._counts_ids = bool(loss_weights) and any(table.min_count > 1 for table in plan.tables)
         self.lookups = Lookups(plan.model, transforms.schema, plan.tables)
         self._micro_batches = range(world.rank, plan.batches.micro_batches, len(plan.roles.trainers))
         self._shards = plan.roles.shards
@@ -69,9 +70,10 @@ class Fetcher:
 
         all_keys, all_owners, listed = self.lookups.list_ids(batch)
         keys, owners, inverse = self._distinct(all_keys, all_owners)
-        requests = fetch.requests.resize(len(keys) + len(self._shards) * len(self._widths))
+        seen = self.lookups.count(batch, listed, inverse, len(keys)) if self._counts_ids else np.empty(0, np.int64)
+        requests = fetch.requests.resize(len(keys) + len(seen) + len(self._shards) * len(self._widths))
         places, bounds = self._places.resize(len(keys)), np.empty((2, len(self._shards) + 1), np.int64)
-        ids.route(keys, owners, self._shard_of_bucket, self._widths, requests, places, bounds)
+        ids.route(keys, owners, self._shard_of_bucket, self._widths, requests, places, bounds, seen)
         starts, fetch.bounds = bounds.tolist()
         if fetch.bounds[-1] >= 2**31:
             raise JobError("A trainer's table rows for one step exceed 2**31 numbers. Lower train.batch_size.")
@@ -87,10 +89,12 @@ class Fetcher:
         )
 
     def _start_totals(self, fetch: _Fetch, step: Step, rows: RowSet, weights: np.ndarray) -> None:
-        if rows.uniform or not len(self._loss_weights):
-            fetch.totals = np.full(len(weights), float(step.rows))
+        fetch.totals = weights.sum(axis=1, dtype=np.float64)
+        if self._plan.is_async or not len(self._loss_weights):
+            return  # Each push is a batch of its own.
+        if rows.uniform:
+            fetch.totals.fill(step.rows)
         else:
-            fetch.totals = weights.sum(axis=1, dtype=np.float64)
             fetch.arriving.append(self._trainers.sum(fetch.totals))
 
     def await_rows(self, step: Step) -> None:

@@ -75,8 +75,9 @@ class Pipeline:
     def forward(self, instruction: Instruction, step: Step) -> None:
         slot = self._slots[instruction.slot]
         frame = slot.frame
+        mean_over = self._fetcher.piece.batch.rows if self._fetcher and self._plan.is_async else step.rows
         for value in self._positions:
-            self._device.write(frame.buffers[value], (step.number, step.epoch, slot.first_row, step.rows))
+            self._device.write(frame.buffers[value], (step.number, step.epoch, slot.first_row, mean_over))
         if self._fetcher:
             if frame not in self._feeds:
                 self._feeds[frame] = [self._fetcher.lookups.feed(op, frame.buffers[op.outputs[0]]) for op in self._data]

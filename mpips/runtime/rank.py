@@ -1,51 +1,43 @@
 """One rank's parameters and executors, built once from the plan."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 from mpips.checkpoint.reading import Checkpoint
 from mpips.comm.world import World
 from mpips.data import Reader, RowOrder, RowSet, Transforms
 from mpips.job.settings import Job
-from mpips.params.dense import DenseParameters
+from mpips.params.dense import initial_values
 from mpips.params.shard import Shard
 from mpips.plan.planner import Pass, Plan
 from mpips.plan.programs import steps_in_flight
 from mpips.runtime.devices import attach
-from mpips.runtime.executor import Executor
+from mpips.runtime.executor import Executor, Lane
 from mpips.runtime.fetcher import Fetcher
 from mpips.runtime.losses import Losses
 from mpips.runtime.pipeline import Pipeline
-from mpips.runtime.replicas import Copy, Replicas
+from mpips.runtime.replicas import Dense, Replicas
 from mpips.runtime.server import Server
-from mpips.runtime.steps import Source, Step
+from mpips.runtime.steps import Source
 from mpips.schema import shard_buckets
 
 
 class Rank:
     """All ranks build theirs together. Without `training` there is no optimizer state, and no backward half."""
 
-    def __init__(self, world: World, job: Job, plan: Plan, transforms: Transforms, *, training: bool) -> None:
+    def __init__(
+        self, world: World, job: Job, plan: Plan, transforms: Transforms, *, threads: int, training: bool
+    ) -> None:
         self.world, self.job, self.plan, self.transforms = world, job, plan, transforms
-        roles, seed = plan.roles, job.train.seed
-        self._trainers = world.team(roles.trainers)
-        self._everyone = world.team(roles.ranks_of(tuple(range(len(roles.stages)))))
-        teams = {stages: world.team(roles.ranks_of(stages)) for stages in plan.parameters}
-
+        roles = plan.roles
         self.attached = attach(world, job, plan)
         self.stage, self.device = roles.stage(world.rank), self.attached.device
-        self.copies = [
-            Copy(
-                DenseParameters(parameters, job.optimizer.dense if training else None, plan.dtype, seed, self.device),
-                self.attached.team(teams[stages]),
-                leads=world.rank == roles.ranks_of(stages)[0],
-            )
-            for stages, parameters in plan.parameters.items()
-            if self.stage in stages
-        ]
+        self._trainers = world.team(roles.trainers)
+        self.dense = Dense(world, job, plan, self.attached, training=training)
         self.shard: Shard | None = None
         if world.rank in roles.shards:
-            self.shard = Shard(plan.tables, job.optimizer.sparse if training else None, plan.dtype, seed)
+            optimizer = job.optimizer.sparse if training else None
+            self.shard = Shard(plan.tables, optimizer, plan.dtype, job.train.seed, threads)
             self.buckets = shard_buckets(roles.shards.index(world.rank), len(roles.shards))
         with_loss = sorted({op.place.stage for op in plan.train.graph.of_kind("loss")})
         self.losses = Losses(world, self.device, roles.ranks_of(tuple(with_loss)), job.train.log_every)
@@ -58,46 +50,55 @@ class Rank:
         order = RowOrder(rows.rows, batches.batch_size, batches.group_rows, seed=self.job.train.seed, shuffle=shuffle)
         return Source(rows, order, lambda: Reader(rows, self.transforms, self.plan.dtype))
 
-    def rehearse(self, executor: Executor, source: Source) -> None:
-        """A step without rows loads the kernels and opens the connections, which could outlast a short timeout."""
-        executor.run([Step(source, number=0, epoch=0, index=0, rows=0, last=True)])
-
-    def initialize(self) -> None:
-        for copy in self.copies:
-            copy.parameters.initialize()
-
-    def load(self, checkpoint: Checkpoint) -> None:
-        for copy in self.copies:
-            checkpoint.load_dense(copy.parameters)
-        if self.shard:
+    def load(self, checkpoint: Checkpoint | None) -> None:
+        """Sets every parameter: as the checkpoint has it, or else to its initial values."""
+        for owner in self.dense.owners:
+            owner.reset()
+        for field, flat in self.dense.loaded:
+            if field == "weights":
+                flat.fill(partial(initial_values, seed=self.job.train.seed, dtype=self.plan.dtype))
+            if checkpoint:
+                checkpoint.load_dense(field, flat)
+        if self.shard and checkpoint:
             checkpoint.load_shard(self.shard, self.buckets, self.world.watch.poke)
+        elif self.shard:
+            self.shard.restore(0, iter(()), 0)
 
     def _executor(self, which: Pass) -> tuple[Executor, Pipeline | None]:
         world, plan, training = self.world, self.plan, which is self.plan.train
-        program = which.programs[world.rank]
-        actions: dict[str, Callable[..., None]] = {}
-        drains: list[Callable[[], Any]] = []
-        fetcher, pipeline = None, None
+        program, trainers = which.programs[world.rank], plan.roles.trainers
+        if self.stage is None:
+            if training and plan.is_async:
+                lanes = [self._serving(which, [each], self.dense.instructions(trainer=each)) for each in trainers]
+                return Executor(program, lanes, world.watch, self.job.train.staleness), None
+            return Executor(program, [self._serving(which, trainers, self.dense.instructions())], world.watch), None
+
+        idle = not any(each.kind == "forward" for each in program)
+        lane, fetcher = self._serving(which, trainers, self.dense.instructions(idle=idle)), None
         if self.stage == 0:
             weights = [self.job.train.loss_weights.get(label, 1.0) for label in plan.model.logits if training]
             fetcher = Fetcher(
                 world, plan, self.transforms, self._trainers, steps_in_flight(program, "request"), weights
             )
-            actions |= {"request": fetcher.request, "await": fetcher.await_rows, "push": fetcher.push}
-            drains.append(fetcher.drain)
+            lane.actions |= {"request": fetcher.request, "await": fetcher.await_rows, "push": fetcher.push}
+            lane.drains.append(fetcher.drain)
+        pipeline = Pipeline(world, plan, which, self.attached, self.dense.held, fetcher, self.losses.meter)
+        lane.actions |= {kind: getattr(pipeline, kind) for kind in ("open", "forward", "backward", "finish")}
+        lane.actions["log"] = self.losses.log
+        lane.drains += [pipeline.drain, self.losses.drain]
+        return Executor(program, [lane], world.watch), pipeline
+
+    def _serving(self, which: Pass, trainers: Sequence[int], replicas: Replicas) -> Lane:
+        """The instructions on dense parameters, and on the shard if there is one."""
+        lane, training = Lane(), which is self.plan.train
+        if training:
+            lane.actions |= {kind: getattr(replicas, kind) for kind in ("reduce", "clip", "update", "share")}
+            lane.awaited["update"] = replicas.arriving
+            lane.drains.append(replicas.drain)
         if self.shard:
-            server = Server(
-                world, self.shard, plan.roles.trainers, steps_in_flight(program, "resolve"), training=training
-            )
-            actions |= {"resolve": server.resolve, "serve": server.serve, "apply": server.apply}
-            drains.append(server.drain)
-        if self.stage is not None:
-            dense = [copy.parameters for copy in self.copies]
-            pipeline = Pipeline(world, plan, which, self.attached, dense, fetcher, self.losses.meter)
-            idle = not any(each.kind == "forward" for each in program)
-            replicas = Replicas(world.watch, self.copies, self._everyone, self.job.optimizer.dense.clip_norm, idle)
-            actions |= {kind: getattr(pipeline, kind) for kind in ("open", "forward", "backward", "finish")}
-            actions |= {"reduce": replicas.reduce, "clip": replicas.clip, "update": replicas.update}
-            actions["log"] = self.losses.log
-            drains += [pipeline.drain, self.losses.drain]
-        return Executor(program, actions, drains, world.watch), pipeline
+            depth = steps_in_flight(which.programs[self.world.rank], "resolve")
+            server = Server(self.world, self.shard, trainers, depth, training=training)
+            lane.actions |= {"resolve": server.resolve, "serve": server.serve, "apply": server.apply}
+            lane.awaited |= {"resolve": server.arriving_ids, "apply": server.arriving_gradients}
+            lane.drains.append(server.drain)
+        return lane

@@ -1,18 +1,19 @@
 """The files of a run's folder that people read, and the lines that they watch."""
 
+import contextlib
 import json
 import logging
-import resource
-import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from mpips.errors import JobError
+from mpips.checkpoint import files, folders
+from mpips.checkpoint.header import Progress
+from mpips.errors import JobError, RunError
 from mpips.job.settings import Job
-from mpips.plan.roles import Roles
 from mpips.runtime.metrics import describe
 from mpips.runtime.steps import Step
 
@@ -25,57 +26,69 @@ def check_unused(run: Path) -> None:
         raise JobError(f"{run} is a file. Give a folder for the run with --out.")
     if any((run / name).exists() for name in ("job.toml", "metrics.jsonl", "summary.json", "checkpoints")):
         raise JobError(
-            f"{run} already holds a run, or a job.toml of its own. Choose another folder with --out, or remove it."
+            f"{run} already holds a run, or a job.toml of its own. "
+            "Add --resume to go on with a run, or choose another folder with --out."
         )
 
 
-def claim(run: Path, job: Job) -> None:
-    """Of two jobs that start at once, only one gets the folder."""
-    check_unused(run)
-    try:
-        run.mkdir(parents=True, exist_ok=True)
-        with (run / "job.toml").open("xb") as file:
-            tomli_w.dump(job.as_dict(), file)
-    except OSError as error:
-        raise JobError(f"Cannot write to {run}: {error.strerror}.") from None
+def begin(run: Path, job: Job, progress: Progress, total_steps: int) -> "Journal":
+    """Puts the folder in order for training on from `progress`: what a killed job logged after that goes."""
+    folders.remove_leftovers(run)
+    kept, path = [], run / "metrics.jsonl"
+    with contextlib.suppress(FileNotFoundError, ValueError), path.open() as file:  # The last line may be cut short.
+        for line in file:
+            if not line.endswith("\n") or json.loads(line)["step"] > progress.step:
+                break
+            kept.append(line)
+    _replace(path, "".join(kept))
+    _replace(run / "job.toml", tomli_w.dumps(job.as_dict()))
+    (run / "summary.json").unlink(missing_ok=True)
+    return Journal(run, total_steps, json.loads(kept[-1])["seconds"] if kept else 0.0)
 
 
 class Journal:
     """Rank 0's metrics.jsonl."""
 
-    def __init__(self, run: Path, total_steps: int) -> None:
-        self._path, self._total_steps, self._start = run / "metrics.jsonl", total_steps, time.perf_counter()
+    def __init__(self, run: Path, total_steps: int, seconds_before: float) -> None:
+        self._path, self._total_steps = run / "metrics.jsonl", total_steps
+        self._start = time.perf_counter() - seconds_before
+        self.table_rows: dict[str, int] = {}
+        """As counted when the ranks last met. They go into the next line."""
 
     def write(self, step: Step, loss: float, valid: dict[str, Any] | None = None) -> None:
         order = step.source.order
         samples = step.epoch * step.source.rows.rows + step.index * order.step_rows(0) + step.rows
         line = {"step": step.number, "loss": loss, "epoch": step.epoch + 1, "samples": samples}
         line["seconds"] = round(time.perf_counter() - self._start, 4)
-        with self._path.open("a") as file:
-            file.write(json.dumps(line | ({"valid": valid} if valid else {})) + "\n")
+        extras, self.table_rows = {"valid": valid, "table_rows": self.table_rows}, {}
+        with _writing(self._path), self._path.open("a") as file:
+            file.write(json.dumps(line | {key: value for key, value in extras.items() if value}) + "\n")
         log.debug("step %d: loss %.4f", step.number, loss, extra={"progress": line | {"steps": self._total_steps}})
         if valid:
             log.info("Epoch %d, step %d: loss %.4f, valid %s", step.epoch + 1, step.number, loss, describe(valid))
 
 
-def peak_rss_mb() -> float:
-    try:  # On Linux, getrusage also counts the process that this one was started from.
-        status = Path("/proc/self/status").read_text()
-        return round(int(status.partition("VmHWM:")[2].split()[0]) / 1024, 1)
-    except (OSError, IndexError):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return round(peak / (2**20 if sys.platform == "darwin" else 1024), 1)
-
-
-def bottleneck(roles: Roles, ranks: list[dict[str, Any]], seconds: float) -> dict[str, Any]:
-    """The group of ranks that waited least, since the others were waiting for it."""
-    groups = [(stage, group) for stage, group in [*enumerate(roles.stages), (None, roles.pservers)] if group]
-    waits = [min(ranks[rank]["wait_s"] for rank in group) for _, group in groups]
-    stage, group = groups[waits.index(min(waits))]
-    return {"role": roles.role(group[0]), "stage": stage, "busy": round(max(0.0, 1 - min(waits) / seconds), 3)}
+def read_summary(run: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return json.loads((run / "summary.json").read_text())
+    return None
 
 
 def write_summary(run: Path, summary: dict[str, Any]) -> None:
-    draft = run / "summary.json.partial"
-    draft.write_text(json.dumps(summary, indent=2) + "\n")
-    draft.rename(run / "summary.json")
+    _replace(run / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_name(f"{path.name}.partial")
+    with _writing(path):
+        draft.write_text(text, encoding="utf-8")
+        files.sync(draft)
+        draft.rename(path)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,23 +1,34 @@
 """Writes one checkpoint from all ranks."""
 
+from collections.abc import Collection
 from pathlib import Path
 
-from mpips.checkpoint import folders
+import numpy as np
+
+from mpips.checkpoint import files, folders
 from mpips.checkpoint.header import Header, Progress, ShardFile
 from mpips.checkpoint.writing import write_model, write_shard
-from mpips.errors import RunError
+from mpips.errors import Error, RunError
 from mpips.runtime.rank import Rank
 
+_WHAT = "the checkpoint"
 
-def save(rank: Rank, run: Path, progress: Progress) -> None:
-    """All ranks call this with nothing in flight, so that every file is from the same moment."""
-    world, draft, what = rank.world, folders.draft_of(run, progress.step), "the checkpoint"
+
+def save(rank: Rank, run: Path, progress: Progress, besides: Collection[int | None]) -> None:
+    """All ranks call this with nothing in flight, so that every file is from the same moment.
+
+    The checkpoints at the steps `besides` are kept however old they are.
+    """
+    world, draft = rank.world, folders.draft_of(run, progress.step)
 
     def prepare() -> None:
         try:
             draft.mkdir(parents=True)
+            files.sync(run / "metrics.jsonl")  # A resumed run keeps its lines up to this step.
         except OSError as error:
-            raise RunError(f"Cannot create {draft}: {error.strerror}.") from None
+            raise RunError(
+                f"Cannot write {error.filename}: {error.strerror}. Earlier checkpoints are untouched."
+            ) from None
 
     def write_own() -> ShardFile | None:
         number = world.rank - rank.plan.roles.shards.start
@@ -26,10 +37,27 @@ def save(rank: Rank, run: Path, progress: Progress) -> None:
     def finish() -> None:
         header = Header(rank.job.as_dict(), rank.plan.model.to_json(), rank.transforms.to_json(), progress, shards)
         write_model(draft, header, dense)
-        folders.publish(run, progress.step, keep=[progress.model_step])
+        folders.publish(run, progress.step, rank.job.checkpoint.keep, besides)
 
-    world.from_first(prepare, what)
-    shards = tuple(filter(None, world.gather(world.together(write_own, what), what)))
-    led = [copy.parameters.export() for copy in rank.copies if copy.leads]
-    dense = {name: fields for parts in world.collect(led, what) for part in parts for name, fields in part.items()}
-    world.from_first(finish, what)
+    try:
+        world.from_first(prepare, _WHAT)
+        shards = tuple(filter(None, world.gather(world.together(write_own, _WHAT), _WHAT)))
+        dense = _gather_dense(rank)
+        world.from_first(finish, _WHAT)
+    except Error:
+        if not world.rank:
+            folders.remove_leftovers(run)
+        raise
+
+
+def _gather_dense(rank: Rank) -> dict[tuple[str, str], np.ndarray]:
+    """On rank 0: each field of each parameter, put together from its owners' slices."""
+    shapes = {each.name: each.shape for group in rank.plan.parameters.values() for each in group}
+    dense = {("weights", name): np.empty(shape, rank.plan.dtype) for name, shape in shapes.items() if 0 in shape}
+    own = [(field, *piece) for field, flat in rank.dense.saved for piece in flat.pieces()]
+    for pieces in rank.world.collect(own, _WHAT):
+        for field, name, part, values in pieces:
+            if (field, name) not in dense:
+                dense[field, name] = np.empty(shapes[name], values.dtype)
+            dense[field, name].reshape(-1)[part] = values
+    return dense

@@ -1,6 +1,7 @@
 """A shard's side of the distributed lookup table: resolve, serve and apply."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,7 +24,11 @@ class _Round:
     """For each requested id, its place among those."""
     id_bounds: list[int]
     row_bounds: list[int]
+    seen: np.ndarray | None
+    """How often each distinct id is in the step, if a table admits by count."""
     missing: int
+    removals: int
+    """The shard's, when `slots` were found."""
 
     def __init__(self, dtype: np.dtype) -> None:
         self.distinct, self.slots = ids.Distinct(), Ragged(np.int64)
@@ -34,22 +39,36 @@ class _Round:
 
 
 class Server:
-    def __init__(self, world: World, shard: Shard, trainers: range, depth: int, *, training: bool) -> None:
+    def __init__(self, world: World, shard: Shard, trainers: Sequence[int], depth: int, *, training: bool) -> None:
         self._messages, self._watch, self._shard = world.messages, world.watch, shard
         self._trainers, self._training = trainers, training
         self._requests = [Ragged(np.uint64) for _ in trainers]
+        self._incoming: list[Pending] | None = None
         self._places, self._sums = Ragged(np.int64), Ragged(shard.dtype)
         self._ring = [_Round(shard.dtype) for _ in range(depth)]
 
+    def arriving_ids(self, step: Step) -> list[Pending]:
+        if self._incoming is None:
+            incoming = zip(self._trainers, self._requests, strict=True)
+            self._incoming = [self._messages.receive_unsized(rank, steps.IDS, into) for rank, into in incoming]
+        return self._incoming
+
+    def arriving_gradients(self, step: Step) -> list[Pending]:
+        return self._ring[step.number % len(self._ring)].arriving
+
     def resolve(self, step: Step) -> None:
         state, widths = self._ring[step.number % len(self._ring)], self._shard.widths
-        incoming = zip(self._trainers, self._requests, strict=True)
-        self._watch.wait([self._messages.receive_unsized(rank, steps.IDS, into) for rank, into in incoming], "ids")
+        self._watch.wait(self.arriving_ids(step), "ids")
+        self._incoming, counted = None, self._training and self._shard.counts_ids
         requests = [request.array for request in self._requests]
-        state.id_bounds = [0, *itertools.accumulate(len(request) - len(widths) for request in requests)]
+        state.id_bounds = [
+            0,
+            *itertools.accumulate((len(request) - len(widths)) // (1 + counted) for request in requests),
+        ]
         keys, owners = state.asked_keys.resize(state.id_bounds[-1]), state.asked_owners.resize(state.id_bounds[-1])
+        seen = np.empty(len(keys) * counted, np.int64)
         lengths = (
-            ids.read_request(r, widths, keys[at:], owners[at:])
+            ids.read_request(r, widths, keys[at:], owners[at:], seen[at:])
             for r, at in zip(requests, state.id_bounds, strict=False)
         )
         state.row_bounds = [0, *itertools.accumulate(lengths)]
@@ -57,19 +76,29 @@ class Server:
             state.keys, state.owners, state.picks = state.distinct(keys, owners)
         else:
             state.keys, state.owners, state.picks = keys, owners, np.arange(len(keys), dtype=np.int32)
+        state.seen = np.bincount(state.picks, seen, len(state.keys)).astype(np.int64) if counted else None
         if self._training:
             gradients = state.gradients.resize(state.row_bounds[-1])
             for rank, (start, stop) in zip(self._trainers, itertools.pairwise(state.row_bounds), strict=True):
                 state.arriving.append(self._messages.receive(rank, steps.GRADIENTS, gradients[start:stop]))
-        state.slots.resize(len(state.keys)).fill(-1)
-        state.missing = self._shard.find(state.keys, state.owners, state.slots.array)
+        state.slots.resize(len(state.keys))
+        state.removals = -1
+        self._find(state)
+
+    def _find(self, state: _Round) -> None:
+        """Steps since the last call may have created rows, or evicted some and given their slots to others."""
+        if state.removals != self._shard.removals:
+            state.removals, state.missing = self._shard.removals, len(state.keys)
+            state.slots.array.fill(-1)
+        if state.missing or not len(state.keys):
+            state.missing = self._shard.find(state.keys, state.owners, state.slots.array)
 
     def serve(self, step: Step) -> None:
         state = self._ring[step.number % len(self._ring)]
         self._watch.wait(state.leaving, "a trainer to take its rows")
         found = state.keys, state.owners, state.slots.array
-        if state.missing and self._training:  # A step since `resolve` may have created them.
-            self._shard.find(*found)
+        if self._training:
+            self._find(state)
         replies = state.replies.resize(state.row_bounds[-1])
         # This rank's own rows come last, so that the others' are on their way meanwhile.
         for n in sorted(range(len(self._trainers)), key=lambda n: self._trainers[n] == self._messages.rank):
@@ -88,7 +117,9 @@ class Server:
             sums.fill(0)
             rows.add_by_owner(gradients, state.picks, state.owners, widths, places, sums)
             gradients = sums
-        self._shard.apply(state.keys, state.owners, state.slots.array, gradients, step.number, step.lr_factor)
+        if state.removals != self._shard.removals:
+            self._find(state)
+        self._shard.apply(state.keys, state.owners, state.slots.array, gradients, step.moment, state.seen)
 
     def drain(self) -> None:
         for state in self._ring:

@@ -17,6 +17,7 @@ from mpips.job.settings import Job
 from mpips.plan.planner import Plan, make_plan
 from mpips.runtime import cores, scoring
 from mpips.runtime.rank import Rank
+from mpips.runtime.steps import rehearsal
 from mpips.runtime.training import train
 
 _SPIN_ON_OWN_CORE = 0.02
@@ -33,6 +34,7 @@ class Task:
 class Train(Task):
     data: Prepared
     run: Path
+    resume: bool
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,13 @@ def perform(task: Task, world: World, deliver: Callable[[scoring.Scores], object
     share = _meet(world, plan)
     if share >= 1:
         world.watch.spin_seconds = _SPIN_ON_OWN_CORE
-    with threadpool_limits(job.layout.threads or cores.default_threads(share)):
-        rank = Rank(world, job, plan, task.transforms, training=isinstance(task, Train))
+    threads = job.layout.threads or cores.default_threads(share)
+    with threadpool_limits(threads):
+        rank = Rank(world, job, plan, task.transforms, threads=threads, training=isinstance(task, Train))
         if isinstance(task, Train):
-            return train(rank, task.data, task.run)
+            return train(rank, task.data, task.run, resume=task.resume)
         assert isinstance(task, Score)
-        rank.rehearse(rank.scorer, rank.source(task.rows))
+        rank.scorer.run(rehearsal(rank.source(task.rows)))
         world.together(lambda: rank.load(Checkpoint(task.checkpoint)), "the checkpoint")
         world.watch.timeout = job.train.timeout
         if not task.predict:

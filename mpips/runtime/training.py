@@ -1,133 +1,150 @@
 """The training loop. Every rank runs it, whatever its role."""
 
+import contextlib
 import logging
-import time
 from pathlib import Path
 from typing import Any
 
 from mpips.checkpoint import folders
 from mpips.checkpoint.header import Progress
+from mpips.checkpoint.lock import locked
 from mpips.checkpoint.reading import Checkpoint
+from mpips.comm import signals
 from mpips.data import Prepared
+from mpips.errors import Stopped
 from mpips.job.settings import TrainSettings
 from mpips.runtime import records
 from mpips.runtime.metrics import Monitor
+from mpips.runtime.pacing import Pacing
 from mpips.runtime.rank import Rank
 from mpips.runtime.saving import save
-from mpips.runtime.scoring import evaluate
-from mpips.runtime.steps import FIRST_LINK, steps_between
+from mpips.runtime.scoring import evaluate_part
+from mpips.runtime.starting import start
+from mpips.runtime.steps import rehearsal, steps_between
+from mpips.runtime.summary import Meter, summarize, table_usage
 from mpips.runtime.timeline import Timeline
 
 log = logging.getLogger("mpips")
 
 
-def train(rank: Rank, data: Prepared, run: Path) -> None:
-    world, settings = rank.world, rank.job.train
-    source = rank.source(data.train, shuffle=settings.shuffle)
-    per_epoch = source.order.steps
-    total = min(settings.epochs * per_epoch, settings.max_steps or 2**63)
-    eval_every = settings.eval_every_steps or per_epoch
-    monitor, progress = Monitor(settings, list(rank.plan.model.logits)), Progress()
+def train(rank: Rank, data: Prepared, run: Path, *, resume: bool) -> None:
+    """Raises Stopped, on every rank, after a checkpoint that a signal asked for."""
+    with contextlib.ExitStack() as stack:
+        rank.world.from_first(lambda: stack.enter_context(locked(run)), "the run's folder")
+        loop = _Loop(rank, data, run, resume)
+        with signals.stopping_on(*signals.ALL):
+            while not (loop.finished or loop.stopped):
+                loop.advance()
+        loop.conclude()
 
-    world.from_first(lambda: records.claim(run, rank.job), "the run's folder")
-    if not world.rank:
-        log.info(f"Training on {data.train.rows:,} rows for {total:,} steps, with {rank.plan.roles}")
-    rank.rehearse(rank.trainer, source)
-    rank.rehearse(rank.scorer, source)
-    world.together(rank.initialize, "the ranks to start")
-    world.watch.timeout = settings.timeout
-    journal, timeline = records.Journal(run, total), Timeline() if settings.trace else None
-    rank.losses.on_line = journal.write
-    meter = _Meter(rank)
 
-    finished = False
-    while not finished:
-        until = min(total, *((progress.step // n + 1) * n for n in (per_epoch, eval_every, settings.drain_steps)))
-        steps = steps_between(source, progress.step, until, progress.lr_factor)
-        with meter:
-            rank.trainer.run(steps, timeline)
+class _Loop:
+    def __init__(self, rank: Rank, data: Prepared, run: Path, resume: bool) -> None:
+        world, settings = rank.world, rank.job.train
+        self._rank, self._data, self._run, self._settings = rank, data, run, settings
+        self._source = rank.source(data.train, shuffle=settings.shuffle)
+        self._pacing = pacing = Pacing(world, rank.job, self._source.order.steps)
+        self._monitor = Monitor(settings, list(rank.plan.model.logits))
+        rank.trainer.run(rehearsal(self._source))
+        rank.scorer.run(rehearsal(self._source))
+        self._progress = progress = start(rank, data, run, pacing.total, resume=resume)
+        self._evicted_before, self._resume_step = progress.evicted, progress.step
+        self._journal = world.together(
+            lambda: None if world.rank else records.begin(run, rank.job, progress, pacing.total), "the log"
+        )
+        if self._journal:
+            rank.losses.on_line = self._journal.write
+            log.info(f"Training on {data.train.rows:,} rows for {pacing.total:,} steps, with {rank.plan.roles}")
+            for key in pacing.postponed():
+                log.warning(
+                    f"With staleness, {key} waits for the next multiple of train.drain_steps, or the epoch's end."
+                )
+        rank.losses.restart(*progress.unlogged)
+        world.watch.timeout = settings.timeout
+        self._meter, self._timeline, self.stopped = Meter(rank), Timeline() if settings.trace else None, False
+
+    @property
+    def finished(self) -> bool:
+        return self._progress.step >= self._pacing.total or self._progress.misses == self._settings.patience
+
+    def advance(self) -> None:
+        """Steps to the next meeting, then validates, logs and saves as is due."""
+        rank, progress, pacing, settings = self._rank, self._progress, self._pacing, self._settings
+        begin, until = progress.step, pacing.next_meeting(progress.step)
+        pushes = len(rank.plan.roles.trainers) if rank.plan.is_async else 1
+        steps = steps_between(
+            self._source,
+            begin,
+            until,
+            lr_factor=progress.lr_factor,
+            earlier_steps=progress.earlier_steps,
+            pushes=pushes,
+        )
+        before = self._meter.totals[0]
+        with self._meter:
+            rank.trainer.run(steps, self._timeline)
+        progress.train_s += (seconds := float(self._meter.totals[0] - before))
         progress.step, progress.samples = until, progress.samples + sum(step.rows for step in steps)
+        progress.resumable, progress.unlogged = pacing.resumable(until), rank.losses.since_line
 
-        valid = evaluate(rank, data.valid) if data.valid and (until % eval_every == 0 or until == total) else None
-        _judge(progress, settings, valid, valid and monitor.score(valid))
-        finished = until == total or progress.misses == settings.patience
-        if not world.rank and (valid or finished or until % settings.log_every == 0):
-            journal.write(steps[-1], rank.losses.take_mean(), valid)
-        if finished or (settings.patience and progress.best_step == until):
-            save(rank, run, progress)
+        valid, scheduled = None, pacing.evaluates(begin, until)
+        if self._data.valid and (scheduled or self.finished):
+            valid = evaluate_part(rank, self._data.valid, self._run, "valid", until)
+        _judge(progress, settings, valid, self._monitor.score(valid) if valid else None, scheduled=scheduled)
+        usage = table_usage(rank, self._evicted_before)
+        progress.evicted = {name: each["evicted"] for name, each in usage.items()}
+        if self._journal:
+            self._journal.table_rows = {name: each["rows"] for name, each in usage.items()}
+        if valid or self.finished or until % settings.log_every == 0:
+            if self._journal:
+                self._journal.write(steps[-1], progress.unlogged[0] / progress.unlogged[1], valid)
+            progress.unlogged = (0.0, 0)
+            rank.losses.restart()
 
-    if data.test and progress.model_step != progress.step:
-        world.together(lambda: rank.load(Checkpoint(folders.folder_of(run, progress.model_step))), "the best model")
-    test = evaluate(rank, data.test) if data.test else None
-    if timeline:
-        timeline.write(world, run / "trace.json")
-    summary = _summarize(rank, progress, meter, total, test)
-    world.from_first(lambda: records.write_summary(run, summary), "the summary")
+        due, self.stopped = pacing.meet(begin, until, seconds)
+        if due or self.finished or (settings.patience and progress.best_step == until):
+            self._resume_step = until if progress.resumable else self._resume_step
+            save(rank, self._run, progress, [self._resume_step, progress.best_step if settings.patience else None])
+            pacing.saved()
+
+    def conclude(self) -> None:
+        rank, world, progress, run, test = self._rank, self._rank.world, self._progress, self._run, None
+        usage = table_usage(rank, self._evicted_before)
+        if self.finished and self._data.test:
+            if progress.model_step != progress.step:
+                world.together(
+                    lambda: rank.load(Checkpoint(folders.folder_of(run, progress.model_step))), "the best model"
+                )
+            test = evaluate_part(rank, self._data.test, run, "test", progress.model_step)
+        if self._timeline:
+            self._timeline.write(world, run / "trace.json")
+        early = progress.misses == self._settings.patience
+        status = "early_stopped" if early else "finished" if self.finished else "stopped"
+        summary = summarize(rank, progress, self._meter, status=status, test=test, tables=usage)
+
+        def report() -> None:
+            records.write_summary(run, summary)
+            if not self.finished:
+                raise Stopped(f"Stopped at step {progress.step:,}, with a checkpoint in {run}. Add --resume to go on.")
+
+        signals.stop_requested.clear()
+        world.from_first(report, "the summary")
 
 
-def _judge(progress: Progress, settings: TrainSettings, valid: dict[str, Any] | None, score: Any) -> None:
-    """Takes an evaluation, if there was one, into account. An undefined score is neither a gain nor a miss."""
-    if score is not None and (progress.best_score is None or score > progress.best_score):
-        progress.best_step, progress.best_score, progress.misses = progress.step, score, 0
-    elif score is not None:
+def _judge(
+    progress: Progress, settings: TrainSettings, valid: dict[str, Any] | None, score: float | None, *, scheduled: bool
+) -> None:
+    """Takes an evaluation, if there was one, into account. An undefined score is neither a gain nor a miss.
+
+    One that only the run's end brought about may pick the model, but must leave no mark on a run that is taken further.
+    """
+    gain = score is not None and (progress.best_score is None or score > progress.best_score)
+    if scheduled and gain:
+        progress.best_step, progress.best_score, progress.best_valid, progress.misses = progress.step, score, valid, 0
+    elif scheduled and score is not None:
         progress.misses += 1
         progress.lr_factor *= settings.plateau_factor or 1.0
-    if not settings.patience or progress.best_step in (None, progress.step):
+    if gain or not settings.patience or progress.best_step is None:
         progress.model_step, progress.valid = progress.step, valid
-
-
-class _Meter:
-    """Adds up a rank's time and traffic in training steps alone."""
-
-    def __init__(self, rank: Rank) -> None:
-        self._world, self._links = rank.world, rank.plan.train.graph.of_kind("transfer")
-        self._totals = [0.0] * len(self._read())
-
-    def _read(self) -> list[float]:
-        by_tag = self._world.messages.bytes_sent
-        links = [by_tag[FIRST_LINK + number] for number in range(len(self._links))]
-        return [time.perf_counter(), self._world.watch.waited, self._world.bytes_sent, *links]
-
-    def __enter__(self) -> None:
-        self._totals = [total - now for total, now in zip(self._totals, self._read(), strict=True)]
-
-    def __exit__(self, *_: object) -> None:
-        self._totals = [total + now for total, now in zip(self._totals, self._read(), strict=True)]
-
-    def totals(self) -> tuple[float, float, int, list[int]]:
-        """Seconds, those spent waiting, bytes sent, and those sent on each link."""
-        seconds, waited, sent, *links = self._totals
-        return seconds, waited, round(sent), list(map(round, links))
-
-
-def _summarize(
-    rank: Rank, progress: Progress, meter: _Meter, total: int, test: dict[str, Any] | None
-) -> dict[str, Any]:
-    """On rank 0."""
-    world, roles = rank.world, rank.plan.roles
-    seconds, waited, sent, by_link = meter.totals()
-    own = {"rank": world.rank, "role": roles.role(world.rank), "device": roles.device(world.rank), "stage": rank.stage}
-    own |= {"peak_rss_mb": records.peak_rss_mb(), "bytes_sent": sent, "wait_s": round(waited, 4)}
-    gathered = world.gather((own, by_link, rank.shard.rows.tolist() if rank.shard else None), "the summary")
-    if world.rank:
-        return {}
-    ranks = [entry for entry, _, _ in gathered]
-    boundaries: dict[tuple[int, int], int] = {}
-    for link in (link for stage in rank.plan.train.stages for link in stage.outbound):
-        crossed = sum(links[link.number] for _, links, _ in gathered)
-        boundaries[link.source, link.target] = boundaries.get((link.source, link.target), 0) + crossed
-    held = [rows for _, _, rows in gathered if rows is not None]
-    return {
-        "status": "finished" if progress.step == total else "early_stopped",
-        "steps": progress.step,
-        "best_step": progress.best_step,
-        "model_step": progress.model_step,
-        "samples": progress.samples,
-        "samples_per_s": round(progress.samples / seconds, 1),
-        "valid": progress.valid,
-        "test": test,
-        "tables": {table.name: {"rows": sum(rows[n] for rows in held)} for n, table in enumerate(rank.plan.tables)},
-        "boundaries": [{"from": a, "to": b, "bytes": crossed} for (a, b), crossed in sorted(boundaries.items())],
-        "bottleneck": records.bottleneck(roles, ranks, seconds),
-        "ranks": ranks,
-    }
+    else:
+        progress.model_step, progress.valid = progress.best_step, progress.best_valid

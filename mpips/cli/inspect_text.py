@@ -1,0 +1,27 @@
+"""A checkpoint's contents as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mpips.cli.plan_text import _table as table
+from mpips.plan.description import show_bytes
+from mpips.runtime.metrics import describe
+
+
+def as_text(contents: Mapping[str, Any]) -> str:
+    optimizers = contents["optimizers"]
+    lines = [
+        f"{contents['checkpoint']}: {len(contents['files'])} files, {show_bytes(sum(contents['files'].values()))}",
+        f"Model {contents['model']['name']} for {', '.join(contents['labels'])}, in {contents['dtype']}, "
+        f"with dense {optimizers['dense']} and sparse {optimizers['sparse']}",
+        f"Step {contents['step']:,}, after {contents['samples']:,} samples",
+        *([f"Valid: {describe(contents['valid'])}"] if contents["valid"] else []),
+        f"Checkpoints: {', '.join(contents['checkpoints'])}" + ". Every checksum is correct." * contents["verified"],
+    ]
+    tables = [(name, *(f"{number:,}" for number in figures.values())) for name, figures in contents["tables"].items()]
+    sections = [
+        "\n".join(lines),
+        table("Tables", [("name", "width", "rows", "counted ids", "evicted"), *tables]) if tables else "",
+        table("Dense parameters", [("name", "shape"), *contents["dense"].items()]) if contents["dense"] else "",
+    ]
+    return "\n\n".join(filter(None, sections))
