@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +11,8 @@ import typer
 
 import mpips
 from mpips.cli import terminal
-from mpips.comm import library
-from mpips.errors import Error, JobError
+from mpips.comm import library, signals
+from mpips.errors import Error, JobError, Stopped
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -32,7 +33,7 @@ def run() -> None:
             app(prog_name="mpips")
     except Error as error:
         if library.launched_rank() == 0:
-            print(f"error: {error}", file=sys.stderr, flush=True)
+            print(error if isinstance(error, Stopped) else f"error: {error}", file=sys.stderr, flush=True)
         library.give_way()
         sys.exit(error.exit_status)
 
@@ -57,13 +58,39 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 
 @app.command()
+def init(
+    data: Annotated[list[str], typer.Argument(metavar="DATA", help="Training files, globs or folders.")],
+    label: Annotated[list[str], typer.Option(metavar="COL", help="The column to predict. Repeatable.")],
+    test: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Labeled rows to score at the end.")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column or glob to leave out.")] = None,
+    positive: Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that counts as 1.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="Names, if there is no header.")] = None,
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="JOB", help="The job file.")] = Path("job.toml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace the job file if it exists.")] = False,
+    trials: Annotated[bool, typer.Option(help="Choose the model by short trainings, if the data is small.")] = True,
+    assignments: Assignments = None,
+) -> None:
+    """Look at data, and write a commented job that trains as it is."""
+    from mpips.cli.init import write_job
+
+    names = columns and [name.strip() for name in columns.split(",")]
+    given = {"train": data, "test": test, "label": label, "ignore": ignore, "positive": positive, "columns": names}
+    terminal.say(write_job(given, _overrides(assignments), out, force=force, trials=trials))
+
+
+@app.command()
 def train(
     job: JobFile,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run's folder; by default runs/JOB.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the newest whole checkpoint, if there is one.")
+    ] = False,
+    restarts: Annotated[int, typer.Option(min=0, metavar="N", help="Resume up to N times after a rank fails.")] = 0,
     assignments: Assignments = None,
 ) -> None:
     """Train, evaluate and checkpoint a model."""
-    finished = mpips.train(job, out, _overrides(assignments))
+    signals.hold(signal.SIGUSR1)  # Already now: importing the rest takes a while.
+    finished = mpips.train(job, out, _overrides(assignments), resume=resume, restarts=restarts)
     terminal.say(terminal.outcome(finished.summary, os.path.relpath(finished.path)))
 
 
@@ -133,6 +160,42 @@ def doctor() -> None:
     from mpips.cli.doctor import examine
 
     examine(terminal.say)
+
+
+@app.command()
+def export(
+    run: RunFolder, out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="A new or empty folder.")]
+) -> None:
+    """Write a saved model as ONNX, Parquet tables and transforms, to serve without mpips."""
+    from mpips.results import export
+
+    export.export(run, out)
+    terminal.say(f"Wrote model.onnx, transforms.json and the tables to {out}")
+
+
+@app.command()
+def report(run: RunFolder) -> None:
+    """Write RUN/report.html, a page of curves and metrics."""
+    from mpips.results.extras import require
+
+    require("matplotlib", "report")
+    from mpips.results.report import write_report
+
+    terminal.say(f"Wrote {write_report(run)}")
+
+
+@app.command()
+def inspect(
+    run: RunFolder,
+    verify: Annotated[bool, typer.Option("--verify", help="Read every checksum of every checkpoint.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a checkpoint holds."""
+    from mpips.checkpoint.contents import describe
+    from mpips.cli.inspect_text import as_text
+
+    contents = describe(run, verify=verify)
+    terminal.say(json.dumps(contents, indent=2) if as_json else as_text(contents))
 
 
 @app.command()
