@@ -66,13 +66,17 @@ class _Relayed(Pending):
         return self.done
 
 
-class StagedMessages:
+class _DeviceMessages:
+    """`Messages` for buffers that are all on the device."""
+
     def __init__(self, messages: Messages, device: Accelerator) -> None:
         self._messages, self._device = messages, device
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._messages, name)
 
+
+class StagedMessages(_DeviceMessages):
     def send(self, peer: int, tag: int, buffer: Any) -> Pending:
         host = self._device.lend(("send", tag), buffer.dtype)
         return _Relayed(self._messages.send(peer, tag, host.download(buffer)), None, host)
@@ -86,14 +90,8 @@ class StagedMessages:
         return _Relayed(self._messages.receive_unsized(peer, tag, host), buffer, host, unsized=True)
 
 
-class DirectMessages:
+class DirectMessages(_DeviceMessages):
     """Receives wait for the device too, since a queued kernel may have yet to read the buffer's old content."""
-
-    def __init__(self, messages: Messages, device: Accelerator) -> None:
-        self._messages, self._device = messages, device
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._messages, name)
 
     def send(self, peer: int, tag: int, buffer: Any) -> Pending:
         self._device.synchronize()

@@ -8,6 +8,7 @@ import pytest
 
 from mpips.comm import library, staging
 from mpips.comm.messages import Messages
+from mpips.kernels.ragged import Ragged
 from tests.gpu.processes import python
 from tests.gpu.standin.stream import QUEUE, Violation
 
@@ -54,6 +55,21 @@ def test_a_pinned_buffer_is_not_reused_while_the_gpu_reads_it(gpu):
         assert arriving.test()
     assert QUEUE.allocations - before == 2
     assert [gpu.read(target).tolist() for target in targets] == [[number] * 3 for number in range(6)]
+
+
+@pytest.mark.parametrize("verb", ["send", "receive", "receive_unsized"])
+def test_the_direct_path_waits_for_queued_work_on_a_buffer(gpu, verb):
+    """In most jobs a recent send has already waited, which would hide a receive that does not."""
+    ragged, handed = Ragged(np.float32, gpu.zeros), []
+
+    def mpi(peer, tag, buffer):
+        arrays = [buffer.array, buffer.resize(100)] if verb == "receive_unsized" else [buffer]
+        handed.extend(array.__cuda_array_interface__["shape"] for array in arrays)
+
+    ragged.resize(3).fill(1)
+    direct = staging.DirectMessages(SimpleNamespace(**{verb: mpi}), gpu)
+    getattr(direct, verb)(1, 1, ragged if verb == "receive_unsized" else ragged.array)
+    assert handed == [(3,)] + [(100,)] * (verb == "receive_unsized")
 
 
 def test_tf32_takes_effect(open_gpu):

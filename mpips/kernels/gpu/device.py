@@ -31,7 +31,8 @@ class Gpu:
 
     def zeros(self, count: int, dtype: Any) -> Array:
         try:
-            array = cupy.zeros(count, dtype)
+            # An empty allocation is a null pointer, which CuPy would ask CUDA about when MPI is handed the array.
+            array = cupy.zeros(max(count, 1), dtype)[:count]
         except cupy.cuda.memory.OutOfMemoryError:
             free, total = cupy.cuda.runtime.memGetInfo()
             raise RunError(

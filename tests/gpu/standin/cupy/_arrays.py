@@ -10,6 +10,8 @@ from tests.gpu.standin.stream import QUEUE, Violation, span
 
 def zeros(shape, dtype=float):
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if not size:
+        raise Violation("an empty allocation is a null pointer")
     if size > runtime.memGetInfo()[0]:
         raise memory.OutOfMemoryError(size)
     raw = QUEUE.register(np.full(size, 0xFF, np.uint8), QUEUE.device_memory)
