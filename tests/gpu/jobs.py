@@ -38,6 +38,10 @@ JOBS = {
     | _layout(1, (2, "gpu", ["a"]), (2, "gpu", ["b"]), micro_batches=4, schedule="fthenb"),
     "a GPU stage before a CPU one": {"model.name": graphs.two_losses, "data.label": ["click", "buy"]}
     | _layout(1, (2, "gpu", ["a"]), (1, "cpu", ["b"]), micro_batches=3),
+    "slices owned by GPU and CPU replicas": {"model.name": graphs.tied, "optimizer.dense.clip_norm": 0.1}
+    | _layout(2, (2, "gpu", ["a"]), (1, "gpu", ["b"]), micro_batches=2, dense_sync="reduce"),
+    "weights owned by pservers": _DEEPFM
+    | _layout(1, (2, "gpu", ["tower"]), pservers=2, micro_batches=2, dense_sync="pserver"),
     "an idle GPU rank": {"model.name": graphs.skip, "train.loss": "mse"}
     | _layout(1, (3, "gpu", ["a", "b"]), micro_batches=2),
 }

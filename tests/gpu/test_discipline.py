@@ -28,7 +28,8 @@ def test_the_staged_path_gives_mpi_pinned_memory_only(job_results):
 def test_the_direct_path_stages_only_the_sums_that_it_shares_with_cpu_ranks(job_results):
     calls = job_results["direct"]["calls"]
     names = ("Isend", "Irecv", "Imrecv", "Allreduce", "Reduce", "Allgatherv")
-    assert set(calls) == {f"{name} device" for name in names} | {"Iallreduce pinned"}
+    mixed = ("Iallreduce", "Ireduce_scatter", "Iallgatherv")
+    assert set(calls) == {f"{name} device" for name in names} | {f"{name} pinned" for name in mixed}
 
 
 @pytest.mark.parametrize("path", ["staged", "direct"])
