@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 comma := ,
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-gpu lint docs clean
+.PHONY: bench demo test test-gpu lint docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/mpips train jobs/adult.toml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
@@ -20,6 +20,17 @@ test: $(VENV)/.installed-test
 test-gpu:
 	@if $(PYTHON) -m tests.gpu.needs; then $(PYTHON) -m tests.gpu $(BENCHMARK); \
 	else $(MAKE) $(VENV)/.installed-test $(VENV)/.installed-gpu && $(BIN)/python -m tests.gpu $(BENCHMARK); fi
+
+PEERS ?= benchmarks/.work/peers
+
+bench: $(VENV)/.installed $(PEERS)/.installed
+	$(BIN)/python -m benchmarks.ctr_dnn --peers $(PEERS)/bin/python
+
+$(PEERS)/.installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 numpy tensordict torchmetrics==1.0.3 tqdm pyre-extensions iopath
+	$(PEERS)/bin/pip install --quiet --no-deps torchrec==1.8.0 fbgemm-gpu-cpu==1.8.0
+	@touch $@
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .
