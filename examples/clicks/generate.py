@@ -1,4 +1,4 @@
-"""Writes clicks.csv.gz, a made-up click log. Users click on items like those that they saw before, and on cheap ones."""
+"""Writes clicks.csv.gz, a made-up click log. Users click on cheap items, and on those like the ones they saw."""
 
 import csv
 import datetime

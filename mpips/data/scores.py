@@ -1,7 +1,7 @@
 """Writes predictions."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,10 @@ from mpips.data.transforms import Transforms
 from mpips.errors import JobError
 
 _CHUNK_ROWS = 1 << 16
+
+
+def score_names(labels: Sequence[str]) -> list[str]:
+    return ["score"] if len(labels) == 1 else [f"score_{label}" for label in labels]
 
 
 def write(

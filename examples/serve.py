@@ -1,0 +1,123 @@
+"""Scores rows with what `mpips export` wrote. It needs onnxruntime, pyarrow, numpy and xxhash, and not mpips.
+
+python examples/serve.py EXPORT rows.csv > scores.csv
+"""
+
+import bisect
+import csv
+import io
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+Row = dict[str, Any]
+"""Values by column: text, numbers or None. A list is text with separators, a list, or {id: weight}."""
+TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+
+
+class Table:
+    def __init__(self, file: Path, width: int) -> None:
+        rows = pq.read_table(file).sort_by("id")
+        self.ids = rows["id"].to_numpy()
+        self.weights = rows["weights"].combine_chunks().flatten().to_numpy().reshape(-1, width)
+
+    def __getitem__(self, ids: list[int]) -> np.ndarray:
+        """An id that training never saw reads as zeros."""
+        wanted = np.array(ids, np.uint64)
+        first, after = (np.searchsorted(self.ids, wanted, side) for side in ("left", "right"))
+        rows = np.zeros((len(ids), self.weights.shape[1]))
+        rows[after > first] = self.weights[first[after > first]]
+        return rows
+
+
+class Model:
+    def __init__(self, folder: Path) -> None:
+        self.spec = json.loads((folder / "transforms.json").read_text())
+        self.session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
+        self.tables = {name: Table(folder / t["file"], t["width"]) for name, t in self.spec["tables"].items()}
+        self.missing_id = int(self.spec["ids"]["missing_id"])
+        self.missing = {self.raw_id(marker) for marker in self.spec["missing"]}
+
+    def score(self, rows: list[Row]) -> dict[str, np.ndarray]:
+        """Each output's scores, for one row or more."""
+        inputs = {"dense": [self.dense(row) for row in rows]}
+        for name, how in self.spec["inputs"].items():
+            inputs[name] = [(self.lookup if how["kind"] == "lookup" else self.mask)(row, how) for row in rows]
+        scores = self.session.run(None, {name: np.array(each, self.spec["dtype"]) for name, each in inputs.items()})
+        return dict(zip(self.spec["outputs"], scores, strict=True))
+
+    def raw_id(self, value: Any) -> int:
+        if isinstance(value, float):
+            whole = value.is_integer() and -(2**63) <= value < 2**64
+            value = int(value) if whole else None if np.isnan(value) else value
+        text = "" if value is None else str(value).strip(" \t\n\v\f\r\xa0")
+        integer = len(text) < 24 and re.fullmatch(self.spec["ids"]["integer"], text)
+        if integer and -(2**63) <= int(integer[1]) < 2**64:
+            return int(integer[1]) % 2**64
+        return xxhash.xxh64_intdigest(text.encode())
+
+    def id(self, value: Any) -> int:
+        return self.missing_id if (found := self.raw_id(value)) in self.missing else found
+
+    def number(self, value: Any) -> float:
+        return np.nan if self.id(value) == self.missing_id else float(TRUTHS.get(str(value).strip().lower(), value))
+
+    def dense(self, row: Row) -> np.ndarray:
+        parts = [np.empty(0)]
+        for how in self.spec["dense"]:
+            value = row[how["column"]]
+            x = np.array([self.number(each) for each in (value or [None] if isinstance(value, list) else [value])])
+            x = np.sign(x) * np.log1p(np.abs(x)) if how["log"] else x
+            parts.append((np.where(np.isnan(x), how["means"], x) - how["centers"]) * how["scales"])
+        return np.concatenate(parts)
+
+    def ids(self, row: Row, column: str) -> tuple[list[int], np.ndarray]:
+        """A column's ids in one row, and their weights."""
+        if how := self.spec["binned"].get(column):
+            x = self.number(row[how["column"]])
+            return [self.missing_id if np.isnan(x) else bisect.bisect_right(how["edges"], x)], np.ones(1)
+        if not (how := self.spec["lists"].get(column)):
+            return [self.id(row[column])], np.ones(1)
+        value = row[column].split(how["separator"]) if isinstance(row[column], str) else row[column]
+        value = value if isinstance(value, list | dict) else [value]
+        pairs = [(self.id(item), value[item] if isinstance(value, dict) else 1.0) for item in value]
+        pairs = [pair for pair in pairs if pair[0] != self.missing_id][-(how["max_len"] or 0) :]
+        return [found for found, _ in pairs], np.array([weight for _, weight in pairs])
+
+    def lookup(self, row: Row, how: dict[str, Any]) -> np.ndarray:
+        fields = []
+        for place, (column, table) in enumerate(zip(how["columns"], how["tables"], strict=True)):
+            ids, weights = self.ids(row, column)
+            if "length" in how:
+                return np.pad(self.tables[table][ids], [(0, how["length"] - len(ids)), (0, 0)])
+            mean = "pools" in how and how["pools"][place] == "mean"
+            fields.append(weights @ self.tables[table][ids] / (max(len(ids), 1) if mean else 1))
+        return np.array(fields)
+
+    def mask(self, row: Row, how: dict[str, Any]) -> np.ndarray:
+        ids, weights = self.ids(row, how["column"])
+        return np.pad(weights if how["weighted"] else np.ones(len(ids)), (0, how["length"] - len(ids)))
+
+
+def read_rows(file: str) -> list[Row]:
+    """A Parquet file, or a plain CSV file with a header, perhaps compressed."""
+    if file.endswith(".parquet"):
+        return pq.read_table(file).to_pylist()
+    return list(csv.DictReader(io.StringIO(pa.input_stream(file).read().decode("utf-8-sig"), newline="")))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    model, rows, out = Model(Path(sys.argv[1])), read_rows(sys.argv[2]), csv.writer(sys.stdout, lineterminator="\n")
+    out.writerow(model.spec["outputs"])
+    for start in range(0, len(rows), 1024):
+        out.writerows(zip(*model.score(rows[start : start + 1024]).values(), strict=True))
