@@ -71,7 +71,7 @@ def assign_roles(settings: DataSettings, survey: Survey) -> Roles:
         raise JobError("data.label names a column twice.")
     others = {key: name for key in ("key", "weight") if (name := getattr(settings, key)) is not None}
     reserved = label_places | {header.require(name, key) for key, name in others.items()}
-    ignored = {place for pattern in expand_ranges(settings.ignore) for place in _matches(header, pattern, "ignore")}
+    ignored = {place for pattern in expand_ranges(settings.ignore) for place in matches(header, pattern, "ignore")}
     chosen = _choose(settings, survey, header, label_places, ignored, reserved)
     used = reserved | ignored | {header.require(name, key) for key, name in split_by.items()}
     used |= {header.require(name, "gauc_by") for name in filter(None, [settings.gauc_by])}
@@ -111,7 +111,7 @@ def _is_pattern(header: Header, pattern: str) -> bool:
     return is_glob(pattern) and header.find(pattern) is None
 
 
-def _matches(header: Header, pattern: str, key: str) -> list[int]:
+def matches(header: Header, pattern: str, key: str) -> list[int]:
     """The places that a name or a glob stands for, sorted by name so that a file's column order does not count."""
     if not _is_pattern(header, pattern):
         return [header.require(pattern, key)]
@@ -149,10 +149,10 @@ def _choose(
         rivals = [other for other in _ROLES if other != role and {role, other} != {"dense", "binned"}]
         taken = reserved | ignored | {place for other in rivals for place in named[other]}
         for pattern in patterns[role]:
-            places = _matches(header, pattern, role)
+            places = matches(header, pattern, role)
             if pattern == "*":
                 narrower = ((glob, other) for other in rivals for glob in patterns[other] if glob != "*")
-                claimed = {place for glob, other in narrower for place in _matches(header, glob, other)}
+                claimed = {place for glob, other in narrower for place in matches(header, glob, other)}
                 places = [place for place in places if place not in claimed]
             if _is_pattern(header, pattern) and not (places := [place for place in places if place not in taken]):
                 raise JobError(f'data.{role}: "{pattern}" matches only columns that are ignored or have another role.')

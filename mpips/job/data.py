@@ -63,6 +63,8 @@ def checked_source(value: Any) -> Any:
 def _checked_held_out(value: Any) -> Any:
     if value is None or isinstance(value, Split):
         return value
+    if isinstance(value, float):
+        raise ValueError(f"should be files, or a share of the training rows written as {{ fraction = {value} }}")
     return Split.model_validate(value) if isinstance(value, dict) else checked_source(value)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpips.data.names import Header
 from mpips.data.parsing.cells import SHOWN_ROWS, Chunk, Column, Text, offsets_of
-from mpips.data.parsing.detect import Dialect, top_rows
+from mpips.data.parsing.detect import Dialect, top_rows, usual_width
 from mpips.data.parsing.fields import Records, read_records
 from mpips.data.parsing.ids import IdRule
 from mpips.errors import JobError
@@ -34,6 +34,11 @@ class DelimitedFile:
         self._blocks, self._name, self._top, self._dialect = blocks, name, top, dialect
         self._skip, self._keep_empty = skip, keep_empty
         self._header = Header(dialect.names, name)
+
+    @property
+    def width(self) -> int:
+        """How many fields most rows near the top have."""
+        return usual_width(top_rows(self._top, self._dialect.delimiter, self._skip))
 
     def survey(self) -> dict[str, int]:
         return dict.fromkeys(self._dialect.names, 1)

@@ -153,7 +153,10 @@ def detect_dialect(top: bytes, name: str, parsing: Parsing, wanted: Sequence[str
     choices = [list(given), [column for column in given if column not in optional]]
     mark, names = max(
         ((mark, names) for names in choices for mark in tables),
-        key=lambda choice: (sum(len(row) == len(choice[1]) for _, row in tables[choice[0]]), _width(tables[choice[0]])),
+        key=lambda choice: (
+            sum(len(row) == len(choice[1]) for _, row in tables[choice[0]]),
+            usual_width(tables[choice[0]]),
+        ),
     )
     rows, at = tables[mark], 0
     while parsing.skip_rows is None and at + 1 < len(rows) and _is_title(rows[at][1], len(names)):
@@ -199,7 +202,7 @@ def _is_criteo(mark: str, rows: Sequence[Row]) -> bool:
     return bool(wide) and fits(wide[0]) and 2 * sum(map(fits, wide)) > len(wide)
 
 
-def _width(rows: Sequence[Row]) -> int:
+def usual_width(rows: Sequence[Row]) -> int:
     """The most common number of fields, the larger on a tie."""
     counts = Counter(len(row) for _, row in rows)
     return max(counts, key=lambda width: (counts[width], width))
@@ -209,7 +212,7 @@ def _find_header(tables: dict[str, list[Row]], wanted: Sequence[str], reach: int
     """The delimiter and the row that give the most wanted names; failing that, the first row of a regular table."""
     names = {loose(name) for name in wanted}
     globs = [name.casefold() for name in wanted if is_glob(name) and name.strip("*?")]
-    widths = {mark: _width(rows) for mark, rows in tables.items()}
+    widths = {mark: usual_width(rows) for mark, rows in tables.items()}
 
     def merit(choice: tuple[str, int]) -> tuple[int, ...]:
         mark, at = choice

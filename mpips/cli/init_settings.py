@@ -1,0 +1,73 @@
+"""Settings that suit what `mpips init` found in the data."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from mpips.data.profile.table import Profile
+
+Sections = dict[str, dict[str, Any]]
+"""A job's sections, by their dotted names."""
+ROLES = ("dense", "binned", "sparse", "lists", "ignore")
+
+
+def data_section(found: Profile) -> dict[str, Any]:
+    """All of [data] but the files."""
+    verdicts = found.verdicts
+    by_role = {role: [name for name in verdicts if role in verdicts[name].roles] for role in (*ROLES, "key")}
+    fraction = 0.1 if found.rows < 10_000 else 0.05 if found.rows < 1_000_000 else 0.02
+    users = [name for name in by_role["sparse"] if re.fullmatch(r"(?i)user.?(id)?|uid", name) and found.binary]
+    own = {name: {"separator": verdict.separator, "bins": verdict.bins} for name, verdict in verdicts.items()}
+    own = {name: {key: value for key, value in keys.items() if value} for name, keys in own.items()}
+    data = {
+        "valid": {"fraction": fraction, "by": "last" if found.in_time_order else "random"},
+        "columns": found.columns,
+        "missing": found.missing,
+        "label": found.labels,
+        "positive": found.positive,
+        "key": next(iter(by_role["key"]), None),
+        "gauc_by": next(iter(users), None),
+        **{role: by_role[role] for role in ROLES},
+        "bins": found.bins if by_role["binned"] else None,
+        "column": {name: keys for name, keys in own.items() if keys},
+    }
+    return {key: value for key, value in data.items() if value}
+
+
+def candidates(found: Profile) -> list[Sections]:
+    """Settings worth trying, the simplest first."""
+    linear, deep = _settings(found, "lr"), _settings(found, "wide_deep")
+    ids = [verdict for verdict in found.verdicts.values() if verdict.repeats]
+    return [linear, deep, *([_settings(found, "deepfm")] if len(ids) > 1 else [])]
+
+
+def _settings(found: Profile, model: str) -> Sections:
+    batch_size = 2 ** min(max(round(math.log2(found.rows / 100)), 5), 10)
+    per_epoch, linear = math.ceil(found.rows / batch_size), model == "lr"
+    # Labels are not rescaled, so the gradients, and the weights that a linear model needs, grow with them.
+    scale = 1.0 if found.binary else 2 * float(np.sqrt(np.nanmean(found.targets**2)))
+    stride = scale if linear else 1.0
+    train = {
+        "loss": "logloss" if found.binary else "mse",
+        "epochs": 200 if found.rows < 10_000 else 50 if found.complete else 5,
+        "batch_size": batch_size,
+        "eval_every_steps": max(per_epoch // 2, 30) if found.complete else None,
+        "monitor": "logloss" if found.binary else "rmse",
+        "patience": 5 if found.complete else 1,
+    }
+    return {
+        "model": {"name": model} | ({} if linear else {"embedding_dim": 8, "hidden": [64, 32], "dropout": 0.2}),
+        "train": {key: value for key, value in train.items() if value},
+        "optimizer.dense": {"name": "adam", "lr": _rounded(0.003 * stride if linear else 0.001)},
+        "optimizer.sparse": {
+            "name": "adagrad",
+            "lr": _rounded((0.08 if linear else 0.05) * stride),
+            "initial_accumulator": _rounded((20 if linear else 8) * (scale / batch_size) ** 2),
+        },
+    }
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.2g}")
