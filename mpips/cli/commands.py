@@ -155,6 +155,32 @@ def predict(
 
 
 @app.command()
+def slurm(
+    job: JobFile,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run's folder; by default runs/JOB.")] = None,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="For the CPU ranks.")] = None,
+    gpu_partition: Annotated[str | None, typer.Option(metavar="NAME", help="For the GPU workers.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="LIMIT", help="As sbatch takes it, such as 4:00:00.")] = None,
+    nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many nodes the CPU ranks share.")] = None,
+    mpi: Annotated[str | None, typer.Option(metavar="TYPE", help="For srun; by default, the library's.")] = None,
+    preemptible: Annotated[bool, typer.Option("--preemptible", help="Requeue after a stop on a signal.")] = False,
+    portable: Annotated[
+        bool, typer.Option("--portable", help="Use the mpips on the PATH, and the folder that sbatch is run in.")
+    ] = False,
+    sweep: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="A job array, with a run for each value. Repeatable.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Print an sbatch script that fits a job's layout."""
+    from mpips.launch.slurm import script
+    from mpips.launch.slurm_request import Request
+
+    where = partition, gpu_partition, time, nodes, mpi
+    terminal.say(script(Request(job, out, assignments or [], sweep or [], *where, preemptible, portable)))
+
+
+@app.command()
 def doctor() -> None:
     """Check MPI, the launcher, GPUs and threads, and try a small job."""
     from mpips.cli.doctor import examine

@@ -56,13 +56,17 @@ def vendor() -> str:
     return str(load(initialize=False).get_vendor()[0])
 
 
+def srun_option() -> str:
+    """The value of `srun --mpi` that goes with the library."""
+    return "pmix" if vendor() == "Open MPI" else "pmi2"
+
+
 def launched_world(expected: int) -> Any:
     """The communicator of the `expected` ranks that a launcher started."""
     communicator = load().COMM_WORLD
     if communicator.size != expected:
-        option = "pmix" if vendor() == "Open MPI" else "pmi2"
         raise JobError(
             f"The launcher started {expected} ranks, but {vendor()} sees a world of {communicator.size}: the "
-            f"launcher does not match the MPI library. Use {vendor()}'s own mpiexec, or srun --mpi={option}."
+            f"launcher does not match the MPI library. Use {vendor()}'s own mpiexec, or srun --mpi={srun_option()}."
         )
     return communicator

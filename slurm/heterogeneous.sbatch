@@ -1,0 +1,24 @@
+#!/bin/bash
+# Trains with 2 trainers + 1 pserver + 1 GPU worker. Written by:
+#   mpips slurm jobs/adult-gpu.toml --out runs/heterogeneous --partition cpu --gpu-partition gpu --time 1:00:00 --mpi pmi2 --portable
+#SBATCH --job-name=adult-gpu
+#SBATCH --open-mode=append
+#SBATCH --signal=USR1@120
+#SBATCH --partition=cpu
+#SBATCH --time=1:00:00
+#SBATCH --ntasks=3
+#SBATCH --cpus-per-task=1
+#SBATCH --nodes=1
+#SBATCH hetjob
+#SBATCH --partition=gpu
+#SBATCH --time=1:00:00
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=1
+#SBATCH --gpus-per-task=1
+
+# Load your site's modules here.
+run=runs/heterogeneous
+
+# --mpi=pmi2 goes with MPICH, and --mpi=pmix with Open MPI. The script's own arguments go to mpips train.
+srun --mpi=pmi2 --kill-on-bad-exit=1 --cpus-per-task=1 --het-group=0,1 \
+    mpips train jobs/adult-gpu.toml --out "$run" --resume "$@"
