@@ -1,6 +1,7 @@
 """What a checkpoint's files have in common: how they are opened, and their checksums."""
 
 import contextlib
+import errno
 import io
 import math
 import os
@@ -95,15 +96,21 @@ def block_rows(like: dict[str, np.ndarray]) -> int:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Writer]:
     """The file is on disk once this ends. Nothing takes a lock, which many shared file systems lack."""
+    with saving(path), _Output(path, "w+") as output:
+        # From this version on, HDF5 has checksums on its own records.
+        with h5py.File(output, "w", libver="v110") as file:
+            file.attrs["format_version"] = FORMAT_VERSION
+            yield (writer := Writer(file, output))
+            file.attrs["digest"] = np.bytes_(writer.digest)
+        output.check()
+        os.fsync(output.fileno())
+
+
+@contextlib.contextmanager
+def saving(path: Path) -> Iterator[None]:
+    """Words what the system says while `path` is written."""
     try:
-        with _Output(path, "w+") as output:
-            # From this version on, HDF5 has checksums on its own records.
-            with h5py.File(output, "w", libver="v110") as file:
-                file.attrs["format_version"] = FORMAT_VERSION
-                yield (writer := Writer(file, output))
-                file.attrs["digest"] = np.bytes_(writer.digest)
-            output.check()
-            os.fsync(output.fileno())
+        yield
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are untouched.") from None
 
@@ -147,6 +154,9 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems cannot sync a folder.
+            raise
     finally:
         os.close(descriptor)
 

@@ -35,12 +35,14 @@ def publish(run: Path, step: int, keep: int, besides: Collection[int | None]) ->
 
     Checkpoints from this step on are ones that resuming had to pass over, so they go too.
     """
-    files.sync(draft_of(run, step))
     earlier, later = ([each for each in steps_in(run) if (each >= step) == is_later] for is_later in (False, True))
-    _retire(run, later)
-    draft_of(run, step).rename(folder_of(run, step))
-    files.sync(run / "checkpoints")
-    _retire(run, [each for each in earlier[::-1][keep - 1 :] if each not in besides])
+    with files.saving(folder_of(run, step)):
+        files.sync(draft_of(run, step))
+        _retire(run, later)
+        draft_of(run, step).rename(folder_of(run, step))
+        files.sync(run / "checkpoints")
+        files.sync(run)
+        _retire(run, [each for each in earlier[::-1][keep - 1 :] if each not in besides])
     remove_leftovers(run)
 
 

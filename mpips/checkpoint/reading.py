@@ -82,6 +82,13 @@ class Checkpoint:
                     for _ in files.blocks(dataset) if len(dataset.attrs["xxh3"]) != 1 else [files.whole(dataset)]:
                         pass
 
+    def is_whole(self) -> bool:
+        try:
+            self.check_files(contents=True)
+        except files.Damaged:
+            return False
+        return True
+
 
 def _datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
     """By path. Unlike `path in group`, this fails on a damaged record rather than passing over it."""

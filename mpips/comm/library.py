@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 from mpips.errors import JobError
@@ -54,6 +55,15 @@ def load(*, initialize: bool = True) -> Any:
 def vendor() -> str:
     """Such as "MPICH" or "Open MPI"."""
     return str(load(initialize=False).get_vendor()[0])
+
+
+def shared_files(process: int) -> set[str]:
+    """The files in /dev/shm that a rank has mapped for writing. An MPI library removes them only at a clean end."""
+    try:
+        maps = Path(f"/proc/{process}/maps").read_text(errors="replace").splitlines()
+    except OSError:
+        return set()
+    return {line[at:] for line in maps if (at := line.find(" /dev/shm/") + 1) and line.split()[1][1::2] == "ws"}
 
 
 def srun_option() -> str:

@@ -4,13 +4,15 @@ Each rank says ("hello", (rank, process id)), and ("done", result) before it exi
 ("log", record), ("scores", chunk) and ("failed", error). Rank 0 is sent the task, and later a byte to stop.
 """
 
+import contextlib
 import logging
 import os
 import threading
 from multiprocessing.connection import Client, Connection
+from pathlib import Path
 from typing import Any
 
-from mpips.comm import signals
+from mpips.comm import library, signals
 
 ADDRESS = "MPIPS_PARENT"
 RANKS = "MPIPS_RANKS"
@@ -30,7 +32,8 @@ class Parent(logging.Handler):
             return  # A rank on another host. Rank 0 speaks for it.
         self.tell("hello", (rank, os.getpid()))
         self.task = None if rank else self._connection.recv_bytes()
-        threading.Thread(target=self._obey, args=(self._connection.fileno(),), daemon=True).start()
+        before = set(map(str, Path("/dev/shm").glob("*")))
+        threading.Thread(target=self._obey, args=(self._connection.fileno(), before), daemon=True).start()
 
     def tell(self, kind: str, content: Any) -> bool:
         if self._connection:
@@ -42,10 +45,16 @@ class Parent(logging.Handler):
         self.tell("log", record)
 
     @staticmethod
-    def _obey(descriptor: int) -> None:
-        """No rank outlives its parent."""
+    def _obey(descriptor: int, not_ours: set[str]) -> None:
+        """No rank outlives its parent, and one that was killed has tidied nothing up."""
         try:
-            while os.read(descriptor, 1):
-                signals.stop_requested.set()
+            with contextlib.suppress(OSError):
+                while os.read(descriptor, 1):
+                    signals.stop_requested.set()
+            address = Path(os.environ[ADDRESS])
+            for file in (*(library.shared_files(os.getpid()) - not_ours), address):
+                with contextlib.suppress(OSError):
+                    Path(file).unlink()
+            address.parent.rmdir()
         finally:
             os._exit(1)

@@ -9,7 +9,23 @@ from typing import Any
 
 from mpips.comm import library
 
-stop_requested = threading.Event()
+
+class _Flag:
+    """Unlike an Event, it takes no lock, which a signal handler could wait for forever."""
+
+    _raised = False
+
+    def set(self) -> None:
+        self._raised = True
+
+    def clear(self) -> None:
+        self._raised = False
+
+    def is_set(self) -> bool:
+        return self._raised
+
+
+stop_requested = _Flag()
 ALL = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 
@@ -22,6 +38,9 @@ def stopping_on(*signals: int) -> Iterator[None]:
     before = {number: signal.signal(number, _request) for number in signals}
     try:
         yield
+    except BaseException:
+        stop_requested.clear()  # Or it would stop the next run of a notebook.
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

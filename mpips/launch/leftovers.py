@@ -5,6 +5,8 @@ import os
 import signal
 from pathlib import Path
 
+from mpips.comm import library
+
 
 class Leftovers:
     """An aborted MPI job keeps its files in /dev/shm, and a stopped rank can outlive its launcher."""
@@ -17,11 +19,7 @@ class Leftovers:
     def look(self) -> None:
         """Notes the shared memory that the ranks have mapped, while they can still be asked."""
         for process in self.running:
-            with contextlib.suppress(OSError):
-                maps = Path(f"/proc/{process}/maps").read_text(errors="replace").splitlines()
-                self._shared |= {
-                    line[at:] for line in maps if (at := line.find("/dev/shm/")) > 0 and line.split()[1][1::2] == "ws"
-                }
+            self._shared |= library.shared_files(process)
 
     def remove(self) -> None:
         self.look()

@@ -153,7 +153,8 @@ class Shard:
             slots = np.full(len(ids), pages.UNKNOWN, np.int64)
             storage.create(ids, np.full(len(ids), part, np.int32), slots)
             given = {"last_step": np.full(len(ids), clock)} | dict(chunk)
-            columns = {name: given[name].astype(like.dtype, copy=False) for name, like in self.columns(part, 0).items()}
+            likes = self.columns(part, 0).items()  # A table that was frozen brings no optimizer state.
+            columns = {name: given[name].astype(like.dtype, copy=False) for name, like in likes if name in given}
             storage.move(part, slots, columns, into_table=True)
         for part in np.flatnonzero(storage.evicting).tolist():
             storage.enqueue(part)

@@ -46,7 +46,7 @@ def training_task(job: Job, run: Path, *, resume: bool) -> tasks.Train | None:
         over = summary.get("status") == "early_stopped" or (
             summary.get("status") == "finished" and saved.progress.step >= total
         )
-        if over and summary["steps"] == saved.progress.step:
+        if over and summary["steps"] == saved.progress.step and newest.is_whole():
             log.info("The run is over already, so there is nothing to resume")
             return None
     elif job.checkpoint.warm_start:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpips.checkpoint import files, folders
+from mpips.checkpoint import files, folders, lock
 from mpips.checkpoint.header import Header, Progress, ShardFile
 from mpips.checkpoint.writing import write_model, write_shard
 from mpips.errors import Error, RunError
@@ -39,6 +39,7 @@ def save(rank: Rank, run: Path, progress: Progress, besides: Collection[int | No
         write_model(draft, header, dense)
         folders.publish(run, progress.step, rank.job.checkpoint.keep, besides)
 
+    world.from_first(lambda: lock.confirm(run), _WHAT)
     try:
         world.from_first(prepare, _WHAT)
         shards = tuple(filter(None, world.gather(world.together(write_own, _WHAT), _WHAT)))

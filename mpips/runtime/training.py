@@ -45,6 +45,7 @@ class _Loop:
         self._source = rank.source(data.train, shuffle=settings.shuffle)
         self._pacing = pacing = Pacing(world, rank.job, self._source.order.steps)
         self._monitor = Monitor(settings, list(rank.plan.model.logits))
+        world.watch.timeout = max(settings.timeout, 600)  # Compiling the kernels may well outlast a short timeout.
         rank.trainer.run(rehearsal(self._source))
         rank.scorer.run(rehearsal(self._source))
         self._progress = progress = start(rank, data, run, pacing.total, resume=resume)
