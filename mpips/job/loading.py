@@ -3,19 +3,23 @@
 import codecs
 import json
 import os
+import re
 import tomllib
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from mpips.errors import JobError, suggest
+from mpips.job.data import Split
 from mpips.job.settings import Job
 
 Settings = TypeVar("Settings", bound=BaseModel)
 _PATH_KEYS = [("data", "train"), ("data", "valid"), ("data", "test"), ("data", "cache")]
+_NEEDLESS_QUOTES = re.compile(r'"(true|false|[0-9][0-9_.e-]*)"')
+_HEADINGS = {"layout.workers": "[[layout.workers]]", "data.column": "[data.column.NAME]"}
 
 
 def load(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Job:
@@ -50,14 +54,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def flatten(overrides: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
     """Overrides by path. A whole section given as a dict changes only the keys that it has."""
-    flat: dict[tuple[str, ...], Any] = {}
-    for key, value in overrides.items():
-        path = _split_key(key)
-        if len(path) == 1 and isinstance(value, Mapping):
-            flat |= {(*path, name): item for name, item in value.items()}
-        else:
-            flat[path] = value
-    return flat
+    if not isinstance(overrides, Mapping):
+        raise JobError(f'Overrides are a dict, such as {{"train.epochs": 2}}, not {type(overrides).__name__}.')
+    return dict(change for key, value in overrides.items() for change in _changes(_split_key(key), value))
+
+
+def _changes(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, Mapping) and (len(path) == 1 or (len(path) == 2 and path[0] in ("optimizer", "tables"))):
+        for name, item in value.items():
+            yield from _changes((*path, name), item)
+    else:
+        yield path, value
 
 
 def override(values: Mapping[str, Any], changes: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
@@ -69,7 +76,7 @@ def override(values: Mapping[str, Any], changes: Mapping[tuple[str, ...], Any]) 
             key: Any = name
             if isinstance(section, list) and name.isdecimal() and int(name) < len(section):
                 key = int(name)
-            elif not isinstance(section, dict):
+            elif not isinstance(section, dict) or (path[:depth] == ("layout", "workers") and name.isdecimal()):
                 raise JobError(f'Cannot set {".".join(path)}: {".".join(path[:depth])} has no "{name}".')
             if depth == len(path) - 1:
                 section[key] = _plain(value)
@@ -90,13 +97,20 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         content = path.read_bytes()
         utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise JobError(f"Cannot read the job file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise JobError(f"{path} is not UTF-8 text. A job is a TOML file; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise JobError(f"{path} is not valid TOML: {error}.") from None
+        raise JobError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None
+
+
+def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Quoted as Python would, which shows a character that an editor hides."""
+    where = re.search(r"at line ([0-9]+)", str(error))
+    return ": " + repr(text.split("\n")[int(where[1]) - 1].rstrip("\r")[:100]) if where else "."
 
 
 def _plain(value: Any) -> Any:
@@ -153,6 +167,8 @@ def _explain(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
     hint = ""
     if problem["type"] == "literal_error":
         hint = suggest(str(problem["input"]), problem["ctx"]["expected"].split("'")[1::2])
+    elif problem["type"] in ("int_type", "float_type", "bool_type") and _NEEDLESS_QUOTES.fullmatch(found):
+        hint = " Write it without quotes."
     return f"{key} = {found}: {message.replace('Input should', 'it should')}.{hint}"
 
 
@@ -162,12 +178,24 @@ def _sections_in(annotation: Any) -> list[type[BaseModel]]:
     return [section for argument in typing.get_args(annotation) for section in _sections_in(argument)]
 
 
+def _nested(section: type[BaseModel], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], type[BaseModel]]]:
+    """A section and all those inside it, each with its path."""
+    yield path, section
+    for name, field in section.model_fields.items():
+        for inner in _sections_in(field.annotation):
+            yield from _nested(inner, (*path, name))
+
+
 def _nearest_key(kind: type[BaseModel], path: tuple[Any, ...]) -> str:
-    section = kind
+    here: tuple[str, ...] = ()
+    section, key = kind, str(path[-1])
     for name in path[:-1]:
-        if name in section.model_fields:
-            section = next(iter(_sections_in(section.model_fields[name].annotation)), section)
-    for name, field in kind.model_fields.items():
-        if any(path[-1] in other.model_fields for other in _sections_in(field.annotation)):
-            return f" It belongs in [{name}]."
-    return suggest(str(path[-1]), section.model_fields)
+        if name in section.model_fields:  # Or else it is a place in a list, or a column's or table's name.
+            section, here = next(iter(_sections_in(section.model_fields[name].annotation)), Split), (*here, name)
+    inside, anywhere = (
+        [".".join(where) for where, other in sections if where and key in other.model_fields]
+        for sections in (_nested(section, here), _nested(kind))
+    )
+    if homes := inside or anywhere:
+        return f" It belongs in {' or '.join(_HEADINGS.get(home, f'[{home}]') for home in homes)}."
+    return suggest(key, section.model_fields) or f" The keys there are: {', '.join(section.model_fields)}."
