@@ -7,9 +7,10 @@ from typing import Any
 from mpips.plan.description import show_bytes
 
 _RANKS_PER_GROUP = 8
-_COLUMNS = 96
+_COLUMNS, _SLACK = 96, 3
 _MARKS = {"forward": "F", "backward": "B", "finish": "w", "request": "r", "update": "u"}
 _MARKS |= dict.fromkeys(("resolve", "serve", "apply"), "t")
+_OVERLAP = "Steps overlap, so a blank at either end may be work on the step before or after."
 
 
 def as_text(plan: Mapping[str, Any]) -> str:
@@ -68,15 +69,16 @@ def _ranks(ranks: Sequence[Mapping[str, Any]]) -> str:
 
 def _grid(plan: Mapping[str, Any], ranks: Sequence[Mapping[str, Any]]) -> str:
     """Time runs to the right. Each instruction is its letter and micro-batch, drawn out with dashes."""
-    cells = {rank["rank"]: [" "] * _COLUMNS for rank in ranks}
-    spans = [span for span in plan["timeline"] if span["rank"] in cells]
+    lines = {rank["rank"]: "" for rank in ranks}
+    spans = [span for span in plan["timeline"] if span["rank"] in lines]
     first, last = min((s["start"] for s in spans), default=0), max((s["end"] for s in spans), default=1)
     for span in spans:
         start, end = (round((span[key] - first) / (last - first) * _COLUMNS) for key in ("start", "end"))
+        line = lines[span["rank"]].ljust(min(start, _COLUMNS - 1))
+        # A brief instruction still gets its letter, unless those before it have pushed the line too far.
+        width = max(end - len(line), len(line) < min(end + _SLACK, _COLUMNS))
         label = _MARKS[span["kind"]] + (str(span["micro_batch"]) if span["kind"] in ("forward", "backward") else "")
-        cells[span["rank"]][start:end] = (label if len(label) <= end - start else label[0]).ljust(end - start, "-")[
-            : end - start
-        ]
-    rows = [(rank["rank"], rank["role"], f"|{''.join(cells[rank['rank']])}|") for rank in ranks]
+        lines[span["rank"]] = line + (label if len(label) <= width else label[: min(width, 1)]).ljust(width, "-")
+    rows = [(rank["rank"], rank["role"], f"|{lines[rank['rank']]:{_COLUMNS}}|") for rank in ranks]
     key = "F forward, B backward, w weight gradients, u update, r read and request rows, t table work"
-    return _table("Schedule of one step, by estimated time", rows) + f"\n  {key}"
+    return _table("Schedule of one step, by estimated time", rows) + f"\n  {key}\n  {_OVERLAP}"

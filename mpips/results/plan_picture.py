@@ -28,7 +28,8 @@ def draw(plan: Mapping[str, Any]) -> str:
     lanes = [rank for _, group in groups for rank in itertools.islice(group, _LANES_PER_GROUP)]
     timeline_top = top + _BOX_HEIGHT + 26 * reach + 56
     height = timeline_top + _LANE * len(lanes) + 52
-    title = f"{plan['layout']}: {plan['batch_size']:,} rows a step in {plan['micro_batches']} micro-batches"
+    pieces = f"{plan['micro_batches']} micro-batch{'es' * (plan['micro_batches'] > 1)}"
+    title = f"{plan['layout']}: {plan['batch_size']:,} rows a step in {pieces}"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         'font-family="sans-serif" font-size="12" fill="#0f172a">',
