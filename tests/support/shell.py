@@ -1,0 +1,50 @@
+"""Runs mpips as a user does: in another process, with a time limit."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import tomli_w
+
+from mpips.launch import mpiexec
+
+CHECKOUT = Path(__file__).parents[2]
+MPIPS = (sys.executable, "-m", "mpips")
+
+
+def command(*words, ranks=None):
+    """With `ranks`, under the launcher."""
+    return [*(mpiexec.command(ranks) if ranks else ()), *map(str, words)]
+
+
+def run(*words, cwd, ranks=None, env=None, timeout=200):
+    """The limit leaves time to compile the kernels, which the first run on a machine does."""
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": timeout}
+    return subprocess.run(command(*words, ranks=ranks), cwd=cwd, env=os.environ | (env or {}), **options)
+
+
+def succeed(*words, **options):
+    """Returns the standard output."""
+    done = run(*words, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def only_error(output):
+    """The one message in `output`."""
+    errors = [line for line in output.splitlines() if line.startswith("error: ")]
+    assert len(errors) == 1 and "Traceback" not in output, output
+    return errors[0]
+
+
+def refusal(*words, **options):
+    """The message for a user's mistake."""
+    done = run(*words, **options)
+    assert done.returncode == 2 and not done.stdout, (done.returncode, done.stdout, done.stderr)
+    return only_error(done.stderr)
+
+
+def write_job(path, job):
+    path.write_text(tomli_w.dumps(job), encoding="utf-8")
+    return path
