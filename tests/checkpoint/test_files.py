@@ -1,0 +1,85 @@
+"""A checkpoint as other programs see it, and what is said about a damaged one."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import mpips
+from tests.support import clicks, reference
+
+
+@pytest.fixture(scope="module")
+def run(click_log, tmp_path_factory):
+    job = clicks.job(click_log, {"model": {"name": "dnn", "embedding_dim": 3, "hidden": [5]}})
+    return mpips.train(job, tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run.path / "checkpoints/step-000000006", tmp_path / "copy")
+
+
+def test_the_documented_names_and_shapes(copy, click_log):
+    with h5py.File(copy / "model.h5") as file:
+        assert (file.attrs["format_version"], file.attrs["step"]) == (1, 6)
+        assert (file["dense/mlp/0/weight"].shape, file["dense/out/bias"].shape) == ((5 * 3 + 2, 5), (1,))
+    (shard,) = map(reference.datasets, copy.glob("tables-*.h5"))
+    cities = {reference.id_of(row["city"]) for row in reference.read_rows(click_log)}
+    assert shard["tables/emb/city/ids"].dtype == np.uint64 and set(shard["tables/emb/city/ids"].tolist()) == cities
+    assert shard["tables/emb/city/weights"].shape == shard["tables/emb/city/sum_squares"].shape == (6, 3)
+
+
+def test_a_checkpoints_folder_stands_for_the_run(run, copy, new_clicks):
+    assert mpips.Run(copy).predict(new_clicks).tolist() == run.predict(new_clicks).tolist()
+    assert mpips.Run(copy).summary["steps"] == 6
+
+
+def flip_a_bit(path, dataset):
+    with h5py.File(path) as file:
+        at = file[dataset].id.get_offset()
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)
+
+
+def claim_a_newer_format(path):
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = 99
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("tables-00000.h5", lambda path: path.unlink(), "missing"),
+        ("model.h5", lambda path: path.unlink(), "missing"),
+        ("tables-00000.h5", lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
+        ("tables-00000.h5", lambda path: flip_a_bit(path, "tables/emb/user/weights"), "damaged"),
+        ("model.h5", lambda path: flip_a_bit(path, "dense/out/weight"), "damaged"),
+        ("model.h5", lambda path: flip_a_bit(path, "graph"), "damaged"),
+        ("model.h5", claim_a_newer_format, "newer than this mpips"),
+    ],
+)
+def test_damage_is_refused_and_the_file_named(copy, new_clicks, name, damage, message):
+    damage(copy / name)
+    with pytest.raises(mpips.JobError, match=f"{name}.*{message}"):
+        mpips.Run(copy).predict(new_clicks)
+
+
+def test_a_shard_of_another_run_with_the_same_ids_is_refused(copy, click_log, new_clicks, tmp_path):
+    job = clicks.job(click_log, {"model": {"name": "dnn", "embedding_dim": 3, "hidden": [5]}, "train.epochs": 2})
+    (other,) = mpips.train(job, tmp_path / "other").path.glob("checkpoints/*/tables-00000.h5")
+    shutil.copy(other, copy)
+    with pytest.raises(mpips.JobError, match="belongs to another checkpoint"):
+        mpips.Run(copy).predict(new_clicks)
+
+
+def test_columns_whose_names_look_like_paths_keep_their_own_tables(tmp_path):
+    names = ["a", "a/ids", "a/b", "a//b", ".", "..", "ids", "%.", "größe"]
+    rows = pd.DataFrame({"label": [0, 1]} | {name: [n, 100 + n] for n, name in enumerate(names)})
+    data = {"train": rows, "test": rows, "sparse": "*", "cache": tmp_path / "cache"}
+    run = mpips.train({"data": data, "model": {"name": "lr"}}, tmp_path / "run")
+    assert [run.embeddings(f"wide/{name}")[0].tolist() for name in names] == rows[names].T.to_numpy().tolist()
+    assert run.evaluate(rows) == run.summary["test"]
