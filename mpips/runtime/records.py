@@ -16,6 +16,7 @@ from mpips.errors import JobError, RunError
 from mpips.job.settings import Job
 from mpips.runtime.metrics import describe
 from mpips.runtime.steps import Step
+from mpips.runtime.tensorboard import Board
 
 log = logging.getLogger("mpips")
 
@@ -33,6 +34,7 @@ def check_unused(run: Path) -> None:
 
 def begin(run: Path, job: Job, progress: Progress, total_steps: int) -> "Journal":
     """Puts the folder in order for training on from `progress`: what a killed job logged after that goes."""
+    board = Board(run) if job.train.tensorboard else None
     folders.remove_leftovers(run)
     kept, path = [], run / "metrics.jsonl"
     with contextlib.suppress(FileNotFoundError, ValueError), path.open() as file:  # The last line may be cut short.
@@ -43,14 +45,14 @@ def begin(run: Path, job: Job, progress: Progress, total_steps: int) -> "Journal
     _replace(path, "".join(kept))
     _replace(run / "job.toml", tomli_w.dumps(job.as_dict()))
     (run / "summary.json").unlink(missing_ok=True)
-    return Journal(run, total_steps, json.loads(kept[-1])["seconds"] if kept else 0.0)
+    return Journal(run, total_steps, json.loads(kept[-1])["seconds"] if kept else 0.0, board)
 
 
 class Journal:
     """Rank 0's metrics.jsonl."""
 
-    def __init__(self, run: Path, total_steps: int, seconds_before: float) -> None:
-        self._path, self._total_steps = run / "metrics.jsonl", total_steps
+    def __init__(self, run: Path, total_steps: int, seconds_before: float, board: Board | None = None) -> None:
+        self._path, self._total_steps, self._board = run / "metrics.jsonl", total_steps, board
         self._start = time.perf_counter() - seconds_before
         self.table_rows: dict[str, int] = {}
         """As counted when the ranks last met. They go into the next line."""
@@ -63,6 +65,8 @@ class Journal:
         extras, self.table_rows = {"valid": valid, "table_rows": self.table_rows}, {}
         with _writing(self._path), self._path.open("a") as file:
             file.write(json.dumps(line | {key: value for key, value in extras.items() if value}) + "\n")
+            if self._board:
+                self._board.write(line | extras)
         log.debug("step %d: loss %.4f", step.number, loss, extra={"progress": line | {"steps": self._total_steps}})
         if valid:
             log.info("Epoch %d, step %d: loss %.4f, valid %s", step.epoch + 1, step.number, loss, describe(valid))
