@@ -1,0 +1,96 @@
+"""The manual agrees with the code: its reference, its links, its lists of names, and its examples."""
+
+import inspect
+import re
+import runpy
+import shlex
+import shutil
+import sys
+import tomllib
+
+import pytest
+
+import mpips
+from mpips import nn
+from mpips.job.loading import load
+from mpips.models import BUILT_IN
+from tests.support import shell
+from tests.support.shell import CHECKOUT, MPIPS
+
+DOCS = CHECKOUT / "docs"
+PAGES = [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def text(name):
+    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+
+
+def snippets(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(name), re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """The working directory of someone who follows the manual."""
+    for folder in ("examples", "jobs"):
+        shutil.copytree(CHECKOUT / folder, tmp_path / folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_job_reference_is_current():
+    printed = shell.succeed(sys.executable, DOCS / "job_reference.py", cwd=CHECKOUT, env={"PYTHONUTF8": "1"})
+    assert printed == text("job"), "Run `make docs`."
+    assert not re.findall(r".*\|  \|$", printed, re.MULTILINE), "Give each key a docstring."
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append((path, anchor))
+    assert not broken
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_layer_and_model_is_described():
+    page = text("models")
+    assert [name for name in nn.__all__ if f"`nn.{name}(" not in page] == []
+    for name, function in BUILT_IN.items():
+        assert f"\n| `{name}` |" in page
+        assert [key for key in list(inspect.signature(function).parameters)[1:] if f"`{key}" not in page] == []
+
+
+@pytest.mark.parametrize("name", ["models", "pipelines", "tables"])
+def test_the_parts_of_jobs_are_valid(name):
+    jobs = [tomllib.loads(part) for part in snippets(name, "toml")]
+    assert jobs and all(load(job, {"data.train": "rows.csv"}) for job in jobs)
+
+
+def test_the_quick_start(clone):
+    (clone / "first.toml").write_text(snippets("quickstart", "toml")[0])
+    (clone / "script.py").write_text(snippets("quickstart", "python")[0])
+    for command in re.findall(r"^    mpips (.*)", text("quickstart"), re.MULTILINE):
+        shell.succeed(*MPIPS, *shlex.split(command), cwd=clone)
+    first, second = (mpips.Run(clone / "runs" / name).summary["test"]["auc"] for name in ("first", "second"))
+    assert first > 0.9 and second == pytest.approx(first, abs=1e-4)
+    names = runpy.run_path("script.py")
+    assert names["metrics"]["auc"] > 0.9 and names["scores"].shape == (16_281,) and names["vectors"].all()
+
+
+def test_the_model_that_the_manual_writes(clone):
+    (clone / "mine.py").write_text(snippets("models", "python")[0])
+    one_rank = {"trainers": 1, "pservers": 0, "workers": []}
+    run = mpips.train("jobs/adult.toml", None, {"model.name": "mine.py:build", "train.epochs": 1, "layout": one_rank})
+    assert run.summary["test"]["auc"] > 0.9 and "side/occupation" in run.summary["tables"]
