@@ -73,7 +73,7 @@ def _open_bar() -> Any:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
-    columns = BarColumn(bar_width=20), TextColumn("{task.description}")
+    columns = BarColumn(bar_width=14), TextColumn("{task.description}")
     bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False)
     bar.add_task("")
     bar.start()

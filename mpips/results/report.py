@@ -26,7 +26,8 @@ section { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(440
 figure { margin: 0 } figcaption span { display: block; color: #666; font-size: 13px } svg { width: 100%; height: auto }
 div, pre { overflow: auto; max-height: 30em } pre { background: #f6f6f6; padding: 1em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25em .7em; text-align: right; border-bottom: 1px solid #eee } tr > :first-child { text-align: left }
+th, td { padding: .25em .7em; text-align: right; white-space: nowrap; border-bottom: 1px solid #eee }
+tr > :first-child { text-align: left }
 </style>
 """
 
@@ -129,7 +130,8 @@ def _tables(run: RunFiles) -> Iterator[str]:
     if lines:
         growth = {name: [(line["step"], line["table_rows"][name]) for line in lines] for name in largest[:_MOST_TABLES]}
         svg = charts.over_steps({name: _thinned(points) for name, points in growth.items()}, "rows", counts=True)
-        yield _figure("Table growth", f"The {len(growth)} largest of {len(rows):,} tables.", svg)
+        note = f"The {len(growth)} largest of {len(rows):,} tables." if len(growth) < len(rows) else ""
+        yield _figure("Table growth", note, svg)
     if rows:
         yield _table(["table", "rows"], [["all", sum(rows.values())], *([name, rows[name]] for name in largest)])
 
@@ -144,4 +146,4 @@ def _ranks(run: RunFiles) -> Iterator[str]:
         [name, rank["device"], f"{rank['wait_s']:,.2f}", round(rank["peak_rss_mb"]), f"{rank['bytes_sent'] / 1e6:,.1f}"]
         for name, rank in zip(names, ranks, strict=True)
     ]
-    yield _table(["rank", "device", "waited, s", "peak memory, MB", "sent, MB"], rows)
+    yield _table(["rank", "device", "wait, s", "peak MB", "sent MB"], rows)

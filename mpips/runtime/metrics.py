@@ -152,13 +152,14 @@ class Monitor:
         return self._sign * sum(defined) / len(defined) if defined else None
 
 
-def describe(metrics: Mapping[str, Any]) -> str:
-    """Such as "auc 0.9271, logloss 0.2802 (16,281 rows)"."""
+def describe(metrics: Mapping[str, Any], *, brief: bool = False) -> str:
+    """Such as "auc 0.9271, logloss 0.2802 (16,281 rows)". With `brief`, only the main metrics."""
     if all(isinstance(value, Mapping) for value in metrics.values()):
-        return "; ".join(f"{label}: {describe(values)}" for label, values in metrics.items())
-    shown = (
+        return "; ".join(f"{label}: {describe(values, brief=brief)}" for label, values in metrics.items())
+    minor = ("normalized_entropy", "calibration", "rmse") if brief and "auc" in metrics else ()
+    shown = ", ".join(
         f"{name} {'undefined' if value is None else f'{value:.4f}'}"
         for name, value in metrics.items()
-        if name != "rows"
+        if name not in ("rows", *minor)
     )
-    return f"{', '.join(shown)} ({metrics['rows']:,} rows)"
+    return shown if brief else f"{shown} ({metrics['rows']:,} rows)"

@@ -69,7 +69,8 @@ class Journal:
                 self._board.write(line | extras)
         log.debug("step %d: loss %.4f", step.number, loss, extra={"progress": line | {"steps": self._total_steps}})
         if valid:
-            log.info("Epoch %d, step %d: loss %.4f, valid %s", step.epoch + 1, step.number, loss, describe(valid))
+            shown = describe(valid, brief=True)
+            log.info("Epoch %d, step %d: loss %.4f, valid %s", step.epoch + 1, step.number, loss, shown)
 
 
 def read_summary(run: Path) -> dict[str, Any] | None:
