@@ -14,7 +14,8 @@ def python(*arguments, environment, ranks=None, seconds=120, cwd=ROOT):
     with subprocess.Popen(command, env=environment, cwd=cwd, text=True, **streams) as process:
         try:
             printed, _ = process.communicate(timeout=seconds)
-        except subprocess.TimeoutExpired:
+        except subprocess.TimeoutExpired as late:
             process.terminate()  # Unlike SIGKILL, this lets a launcher end its ranks.
+            late.add_note((late.output or b"").decode(errors="replace"))
             raise
     return process.returncode, printed
