@@ -52,7 +52,7 @@ def ensure_data() -> None:
 def job(tower: str, layout: dict, **train: object) -> dict:
     data = {"train": str(DATA / "train.tsv"), "dense": ["I*"], "sparse": ["C*"], "cache": str(WORK / "cache")}
     return {
-        "data": data,
+        "data": data | {"dense_fill": 0},  # As the peers' arrays have it.
         "model": {"name": "dnn", "embedding_dim": DIM, "hidden": TOWERS[tower]},
         "train": {"batch_size": BATCH, "epochs": PASSES, "log_every": TRAIN_ROWS // BATCH} | train,
         "optimizer": {"dense": {"name": "adagrad", "lr": DENSE_LR}, "sparse": {"name": "adagrad", "lr": SPARSE_LR}},

@@ -105,7 +105,8 @@ def _threads() -> str:
     count = len(cores.available()[1])
     pools = [f"{each['internal_api']} {each['version']}" for each in threadpool_info() if each["user_api"] == "blas"]
     blas = ", ".join(pools) or "unknown"
-    return f"{cores.default_threads(count)} for a lone rank, on {count} core{'s' * (count > 1)}; BLAS: {blas}"
+    threads = cores.default_threads(cores.shares([cores.available()])[0])
+    return f"{threads} for a lone rank, on {count} core{'s' * (count > 1)}; BLAS: {blas}"
 
 
 @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """A team arranged by node, whose ranks on one node share memory."""
 
 import itertools
+import shutil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mpips.comm import library
 from mpips.comm.messages import Pending, Team
+from mpips.errors import RunError
 
 
 class Nodes:
@@ -31,6 +34,13 @@ class Nodes:
         if self._node.size == 1:
             return None
         size = count * np.dtype(dtype).itemsize
+        # Memory that /dev/shm cannot back would end the rank with a bus error on its first use.
+        free = self._node.bcast(shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else size)
+        if free < size:
+            raise RunError(
+                f'layout.dense_sync = "reduce" needs {size / 1e6:,.0f} MB of /dev/shm, which has {free / 1e6:,.0f} MB '
+                'free. Enlarge it (in Docker, with --shm-size), or use "allreduce".'
+            )
         self._window = self._mpi.Win.Allocate_shared(size * self.first_here, comm=self._node)
         self._window.Lock_all(self._mpi.MODE_NOCHECK)
         array = np.frombuffer(self._window.Shared_query(0)[0], dtype, count)

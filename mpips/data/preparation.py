@@ -1,6 +1,7 @@
 """From the [data] section to rows that every rank can read."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,10 @@ def prepare(settings: DataSettings, *, loss: str, seed: int, notify: Notify) -> 
     train = rowsets["train"]
     name = f"fit-{digest_of(train.fingerprint, roles.standardized, roles.bins)}"
     statistics = Statistics.from_dict(cache.value_for(name, lambda: fit(train, roles)))
+    if (fill := settings.dense_fill) is not None:
+        logged = math.copysign(math.log1p(abs(fill)), fill)
+        fills = tuple(logged if column.log else fill for column in roles.columns.dense for _ in range(column.width))
+        statistics = dataclasses.replace(statistics, means=fills)
     request = _for_other_files(work["train"][1])
     transforms = Transforms(roles.schema, request, binary, classes, statistics, roles.standardized, roles.bins)
     return Prepared(transforms, train, rowsets.get("valid"), rowsets.get("test"))

@@ -183,7 +183,7 @@ def _column_settings(settings: DataSettings, names: dict[str, list[str]]) -> dic
 
 
 def _refuse_idle_settings(settings: DataSettings, names: dict[str, list[str]], weighted: bool) -> None:
-    for key, role in (("bins", "binned"), ("dense_transform", "dense")):
+    for key, role in (("bins", "binned"), ("dense_transform", "dense"), ("dense_fill", "dense")):
         if not names[role] and getattr(settings, key) != DataSettings.model_fields[key].default:
             raise JobError(f"data.{key} has no effect, since data.{role} is empty.")
         if weighted and names[role]:

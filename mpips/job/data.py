@@ -128,7 +128,9 @@ class DataSettings(Section):
     ignore: Names = Field(default=[])
     """Columns to take out of the globs."""
     dense_transform: DenseTransform = "auto"
-    """`"auto"` is signed log1p, then standardized; `"standard"` skips the log. A missing number is the mean."""
+    """`"auto"` is signed log1p, then standardized; `"standard"` skips the log."""
+    dense_fill: float | None = None
+    """What a missing dense number counts as, before its transform. Default: the column's training mean."""
     key: str | None = None
     """A column that is copied to predictions as it is."""
     weight: str | None = None

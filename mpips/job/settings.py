@@ -64,12 +64,13 @@ class TrainSettings(Section):
     """With `async`, the pservers apply each trainer's push on arrival, and results vary from run to run."""
     staleness: Annotated[int, Field(ge=0, le=1000)] | None = None
     """In sync mode, table rows are exactly this many steps old (default 0). In async mode, no trainer leads another
-    by more steps than this (default: no limit)."""
+    by more steps than this (default: only `drain_steps` limits that)."""
     group_rows: Count | None = None
     """Rows that always stay on one rank, and over which batch norm takes its statistics: 16, or 64 with batch norm."""
     drain_steps: Count = 1000
     """Prefetch runs dry, and all ranks meet, at each multiple of this step and at each epoch's end. In sync mode with
-    staleness, evaluations, checkpoints and stops wait for the next of those."""
+    staleness, evaluations, checkpoints and stops wait for the next of those; in async mode, stops and
+    `checkpoint.every_minutes` do."""
     eval_every_steps: Count | None = None
     """Steps between evaluations on `data.valid`; by default, once an epoch."""
     monitor: str | None = None
@@ -150,12 +151,17 @@ class TableSettings(Section):
     """The standard deviation of a new row, which is uniform around zero."""
     min_count: Annotated[int, Field(ge=1, lt=2**31)] = 1
     """An id gets a row once it was seen this often. Until then it reads as zeros."""
-    max_counted_ids: Count = 10_000_000
-    """With `min_count`, the most ids without a row whose counts are kept. Those seen longest ago are forgotten."""
+    max_counted_ids: Count | None = None
+    """With `min_count`, the most ids without a row whose counts are kept. Those seen longest ago are forgotten.
+    By default 10 million, or ten times `max_rows` if that is less."""
     max_idle_steps: Count | None = None
     """A row, or a count, is dropped after this many steps that did not use it."""
     max_rows: Count | None = None
     """Each of the 1,024 buckets keeps its share of this many rows, dropping those used longest ago."""
+
+    @property
+    def counted_ids(self) -> int:
+        return self.max_counted_ids or min(10_000_000, 10 * (self.max_rows or 10_000_000))
 
 
 class Tables(TableSettings):

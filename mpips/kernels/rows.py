@@ -54,6 +54,15 @@ def lay_out(owners: Array, widths: Array, places: Array) -> int:
 
 
 @kernel
+def length_of(owners: Array, picks: Array, widths: Array) -> int:
+    """Of the rows that `picks` numbers, end to end."""
+    length = 0
+    for pick in picks:
+        length += widths[owners[pick]]
+    return length
+
+
+@kernel
 def add_by_owner(g: Array, inverse: Array, owners: Array, widths: Array, places: Array, total: Array) -> None:
     """Adds the rows of `g`, which lie end to end, to the rows of `total` that `inverse` numbers."""
     source, to, size = address_of(g), address_of(total), g.itemsize

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,4 +21,7 @@ class Threads:
             return [work(0, rows)]
         first, *others = itertools.pairwise(rows * part // parts for part in range(parts + 1))
         started = [self._pool.submit(work, *run) for run in others]
-        return [work(*first), *(future.result() for future in started)]
+        try:
+            return [work(*first), *(future.result() for future in started)]
+        finally:
+            wait(started)

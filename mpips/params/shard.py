@@ -8,6 +8,7 @@ import numpy as np
 from mpips.job.settings import SparseOptimizer
 from mpips.kernels import lifecycle, pages, weights
 from mpips.kernels.mix import key_of
+from mpips.kernels.rows import length_of
 from mpips.kernels.threads import Threads
 from mpips.params.rates import Moment, adam_corrections, learning_rate
 from mpips.params.storage import Storage
@@ -75,7 +76,7 @@ class Shard:
         """The weights of the ids that `picks` numbers. Without a row: zeros, or in training what it is about to get."""
 
         def read_run(start: int, stop: int) -> None:
-            into = out[self.widths[owners[picks[:start]]].sum() :] if start else out
+            into = out[length_of(owners, picks[:start], self.widths) :]
             weights.read(
                 self._storage.pages, self._storage.tables, keys, owners, slots, picks[start:stop], training, into
             )

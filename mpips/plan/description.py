@@ -111,7 +111,7 @@ class _Sizes:
         forward = self._graph.producer(link.received).attrs.get("gradient_of")
         return {
             "name": f"gradient of {_name(self._graph, forward)}" if forward else _name(self._graph, link.sent),
-            "shape": show(link.sent.shape),
+            "shape": show((forward or link.sent).shape),
             "bytes": self._count(forward or link.sent) * link.sent.item_bytes(self._plan.dtype),
             "is_bound": link.sent.is_ragged,
         }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mpips.errors import JobError, suggest
 from mpips.graph.graph import Graph
-from mpips.job.settings import Job
+from mpips.job.settings import Job, TableSettings
 from mpips.plan import costs, programs
 from mpips.plan.lowering import Training, learning, lower, statistics
 from mpips.plan.placement import place
@@ -52,11 +52,13 @@ class Plan:
     def warnings(self) -> list[str]:
         pieces = min(self.batches.groups, self.batches.micro_batches)
         cause = "train.batch_size" if pieces == self.batches.groups else "layout.micro_batches"
-        small = [table.name for table in self.tables if (table.max_rows or BUCKETS) < BUCKETS]
+        caps = [(table.name, "max_rows", table.max_rows) for table in self.tables]
+        caps += [(table.name, "max_counted_ids", table.max_counted_ids) for table in self.tables if table.min_count > 1]
         capped = [
-            f"max_rows is below the {BUCKETS:,} buckets, so some ids of {name} can never have a row."
-            for name in small[:1]
-        ]
+            f"{key} is below the {BUCKETS:,} buckets, so some ids of {name} can never have a row."
+            for name, key, cap in caps
+            if cap and cap < BUCKETS
+        ][:1]
         return capped + [
             f"A step has only {pieces} piece{'s' * (pieces > 1)}, so {len(ranks) - pieces} of the {len(ranks)} "
             f"{self.roles.title(stage)} get no rows. Raise {cause}, or use fewer ranks."
@@ -99,6 +101,8 @@ class Plan:
 def make_plan(model: Graph, job: Job) -> Plan:
     """Raises JobError if the job cannot run this model. The programs are checked for deadlock."""
     roles, dtype = Roles.of(job.layout), job.train.dtype
+    if (job.train.staleness or 0) >= job.train.drain_steps:
+        raise JobError("train.staleness must be below train.drain_steps, or no step would be that stale.")
     dense_sync, batches = _dense_sync(job), _batches(model, job, roles)
     stage_of = place(model, job.layout, item_bytes=int(dtype[-2:]) // 8, hold_tables=not roles.pservers)
 
@@ -162,11 +166,19 @@ def _batches(model: Graph, job: Job, roles: Roles) -> BatchLayout:
     wanted = counts[0]
     if len(counts) > 1:
         # Each rank gets the same number if that can be had, and enough that filling and draining take a small share.
-        filling = max(counts) * 4 * (len(counts) - 1)
+        # On a GPU each piece costs a round of kernel launches, whatever its size, so there it gets fewer.
+        filling = max(counts) * (2 if "gpu" in roles.devices else 4) * (len(counts) - 1)
         turn = math.lcm(*counts) if math.lcm(*counts) <= min(groups, 2 * filling) else max(counts)
         wanted = -(-filling // turn) * turn
         wanted = wanted if wanted <= groups else max(groups // turn * turn, min(turn, groups))
-    return BatchLayout(size, group_rows, job.layout.micro_batches or min(wanted, groups))
+    micro_batches = job.layout.micro_batches or min(wanted, groups)
+    if job.train.mode == "async" and min(micro_batches, groups) < counts[0]:
+        cause = "train.batch_size" if groups < counts[0] else "layout.micro_batches"
+        raise JobError(
+            f'train.mode = "async" needs rows for each of the {counts[0]} trainers, but a step has only '
+            f"{min(micro_batches, groups)} pieces. Raise {cause}."
+        )
+    return BatchLayout(size, group_rows, micro_batches)
 
 
 def _tables(model: Graph, job: Job) -> tuple[Table, ...]:
@@ -176,9 +188,19 @@ def _tables(model: Graph, job: Job) -> tuple[Table, ...]:
         if not any(job.tables.matches(name, pattern) for name in widths):
             hint = suggest(pattern, widths) or f" The model's tables are: {', '.join(widths) or 'none'}."
             raise JobError(f'[tables."{pattern}"] matches no table.{hint}')
+    if not widths and (job.train.sync_staleness or job.tables.of("") != TableSettings()):
+        idle = "train.staleness" if job.train.sync_staleness else "[tables]"
+        raise JobError(f"The model has no table, so {idle} has no effect. Drop it.")
     # Widest first, which keeps rows aligned in a message.
-    names = sorted(widths, key=lambda name: -widths[name])
-    return tuple(Table(name, widths[name], frozen=name not in trained, **dict(job.tables.of(name))) for name in names)
+    settings = {name: job.tables.of(name) for name in sorted(widths, key=lambda name: -widths[name])}
+    if any(each.max_counted_ids for each in settings.values()) and all(
+        each.min_count == 1 for each in settings.values()
+    ):
+        raise JobError("tables.max_counted_ids has no effect without a tables.min_count of 2 or more.")
+    return tuple(
+        Table(name, widths[name], frozen=name not in trained, **dict(each) | {"max_counted_ids": each.counted_ids})
+        for name, each in settings.items()
+    )
 
 
 def _parameters(model: Graph, lowered: Graph) -> dict[tuple[int, ...], tuple[Parameter, ...]]:

@@ -44,8 +44,14 @@ class Dense:
     def instructions(self, *, idle: bool = False, trainer: int | None = None) -> "Replicas":
         """An `idle` rank has no micro-batch. In async mode a pserver has one set for each `trainer`."""
         zeroed = [held.sums for held in self.held if idle]
+        first_row = self._plan.batches.bounds(trainer or 0, self._plan.batches.batch_size)[0]
         return Replicas(
-            self._world.watch, self._lanes.get(trainer, []), self._owning, self._job.optimizer.dense.clip_norm, zeroed
+            self._world.watch,
+            self._lanes.get(trainer, []),
+            self._owning,
+            self._job.optimizer.dense.clip_norm,
+            zeroed,
+            first_row,
         )
 
     def _replicate(self, layout: FlatLayout, ranks: Sequence[int], team: Team, tag: int, strategy: str | None) -> None:
@@ -107,8 +113,13 @@ class Replicas:
         owners: Team,
         clip_norm: float | None,
         zeroed: Sequence[np.ndarray],
+        first_row: int,
     ) -> None:
-        """`owners` has all ranks that may own a slice. `zeroed` are sums that no micro-batch writes."""
+        """`owners` has all ranks that may own a slice. `zeroed` are sums that no micro-batch writes.
+
+        The sums are of rows from `first_row` on, so a step that ends before that one brings no update.
+        """
+        self._first_row = first_row
         self._watch, self._exchanges, self._owners = watch, exchanges, owners
         self._clip_norm, self._zeroed, self._scale = clip_norm, zeroed, 1.0
 
@@ -136,7 +147,8 @@ class Replicas:
         for exchange in self._exchanges:
             assert exchange.owner is not None
             exchange.gather()
-            exchange.owner.update(exchange.sums, step.moment, self._scale)
+            if step.rows > self._first_row or not step.rows:
+                exchange.owner.update(exchange.sums, step.moment, self._scale)
             exchange.publish()
 
     def share(self, step: Step) -> None:

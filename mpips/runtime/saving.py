@@ -1,5 +1,6 @@
 """Writes one checkpoint from all ranks."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 
@@ -58,6 +59,9 @@ def _gather_dense(rank: Rank) -> dict[tuple[str, str], np.ndarray]:
     own = [(field, *piece) for field, flat in rank.dense.saved for piece in flat.pieces()]
     for pieces in rank.world.collect(own, _WHAT):
         for field, name, part, values in pieces:
+            if values.size == math.prod(shapes[name]):  # One owner has it all, so there is nothing to copy.
+                dense[field, name] = values.reshape(shapes[name])
+                continue
             if (field, name) not in dense:
                 dense[field, name] = np.empty(shapes[name], values.dtype)
             dense[field, name].reshape(-1)[part] = values

@@ -21,6 +21,8 @@ from mpips.runtime.steps import rehearsal
 from mpips.runtime.training import train
 
 _SPIN_ON_OWN_CORE = 0.02
+_LEAST_TIME_TO_START = 600
+"""Compiling the kernels can outlast a short timeout."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Score(Task):
 def perform(task: Task, world: World, deliver: Callable[[scoring.Scores], object]) -> Any:
     """All ranks call this with the same task. Predictions go to rank 0's `deliver`; an evaluation is returned."""
     job = Job.model_validate(task.job)
+    world.watch.timeout = max(job.train.timeout, _LEAST_TIME_TO_START)
     plan = world.together(lambda: make_plan(Graph.from_json(task.graph), job), "the plan")
     world.watch.name = plan.roles.name
     share = _meet(world, plan)
