@@ -56,9 +56,9 @@ def claim_a_newer_format(path):
         ("tables-00000.h5", lambda path: path.unlink(), "missing"),
         ("model.h5", lambda path: path.unlink(), "missing"),
         ("tables-00000.h5", lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
-        ("tables-00000.h5", lambda path: flip_a_bit(path, "tables/emb/user/weights"), "damaged"),
-        ("model.h5", lambda path: flip_a_bit(path, "dense/out/weight"), "damaged"),
-        ("model.h5", lambda path: flip_a_bit(path, "graph"), "damaged"),
+        ("tables-00000.h5", lambda path: flip_a_bit(path, "tables/emb/user/weights"), "fails its checksum"),
+        ("model.h5", lambda path: flip_a_bit(path, "dense/out/weight"), "fails its checksum"),
+        ("model.h5", lambda path: flip_a_bit(path, "graph"), "fails its checksum"),
         ("model.h5", claim_a_newer_format, "newer than this mpips"),
     ],
 )
