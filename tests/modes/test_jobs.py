@@ -4,6 +4,7 @@ import pytest
 
 import mpips
 from mpips.data import synth
+from tests.support import clicks
 from tests.support.shell import CHECKOUT
 
 
@@ -53,3 +54,12 @@ def test_three_async_trainers_lose_little_auc(train, synthetic, data):
     }
     print(auc)
     assert auc["sync"] > 0.7 and auc["async"] >= auc["sync"] - 0.005, auc
+
+
+def test_an_async_trainer_without_rows_brings_no_update(tmp_path):
+    """Every step is a short last one, whose rows all go to the first trainer. With l2, an empty push would show."""
+    changes = {"train": {"batch_size": 8, "epochs": 10}, "optimizer.dense": {"name": "sgd", "lr": 0.1, "l2": 0.1}}
+    job = clicks.job(clicks.write(tmp_path / "train.csv", 4), changes)
+    mpips.train(job, tmp_path / "sync")
+    mpips.train(job, tmp_path / "async", {"train.mode": "async", "layout": {"trainers": 2, "pservers": 1}})
+    assert clicks.losses(tmp_path / "async") == pytest.approx(clicks.losses(tmp_path / "sync"), abs=1e-12)

@@ -72,6 +72,15 @@ def test_slurm_variables_and_quotas_only_lower_the_default(threads_of, limits, e
     assert threads_of([("a", range(16))] * 2, **limits) == [expected] * 2
 
 
+@pytest.mark.parametrize(
+    "limits", [{"quota": "800000 100000"}, {"SLURM_CPUS_ON_NODE": "8", "SLURM_CPUS_PER_TASK": "8"}], ids=str
+)
+@pytest.mark.parametrize("bound", [False, True])
+def test_a_nodes_ranks_share_its_allocation(threads_of, limits, bound):
+    ranks = [("a", range(16 * n, 16 * n + 16) if bound else range(64)) for n in range(4)]
+    assert threads_of(ranks, **limits) == [2] * 4
+
+
 def test_any_affinities_oversubscribe_only_by_the_one_thread_that_a_rank_needs(threads_of):
     rng = np.random.default_rng(0)
     for _ in range(50):
