@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mpips.cli.plan_text import _table as table
+from mpips.cli.plan_text import table
 from mpips.plan.description import show_bytes
 from mpips.runtime.metrics import describe
 

@@ -26,7 +26,7 @@ def as_text(plan: Mapping[str, Any]) -> str:
     return "\n\n".join([*filter(None, sections), *(f"warning: {warning}" for warning in plan["warnings"])])
 
 
-def _table(title: str, rows: Sequence[Sequence[object]]) -> str:
+def table(title: str, rows: Sequence[Sequence[object]]) -> str:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     lines = ("  ".join(f"{cell!s:{width}}" for cell, width in zip(row, widths, strict=True)) for row in rows)
     return "\n".join([title, *(f"  {line}".rstrip() for line in lines)])
@@ -38,7 +38,7 @@ def _stages(plan: Mapping[str, Any]) -> str:
         ranks = "-".join(map(str, sorted({stage["ranks"][0], stage["ranks"][-1]})))
         blocks = ", ".join(stage["blocks"]) or "-"
         rows.append((stage["stage"], stage["role"], ranks, stage["device"], f"{stage['parameter_count']:,}", blocks))
-    return _table("Stages", rows)
+    return table("Stages", rows)
 
 
 def _boundaries(plan: Mapping[str, Any]) -> str:
@@ -47,7 +47,7 @@ def _boundaries(plan: Mapping[str, Any]) -> str:
         for b in plan["boundaries"]
         for t in b["tensors"]
     ]
-    return _table("Boundaries", [("stages", "tensor", "shape", "per step"), *rows]) if rows else ""
+    return table("Boundaries", [("stages", "tensor", "shape", "per step"), *rows]) if rows else ""
 
 
 def _tables(plan: Mapping[str, Any]) -> str:
@@ -55,7 +55,7 @@ def _tables(plan: Mapping[str, Any]) -> str:
     for (width, size), group in itertools.groupby(plan["tables"], lambda table: (table["width"], table["row_bytes"])):
         first, *rest = (table["name"] for table in group)
         rows.append((first + (f" and {len(rest)} more" if rest else ""), width, show_bytes(size * 10**6)))
-    return _table("Tables", [("name", "width", "per million rows"), *rows]) if rows else ""
+    return table("Tables", [("name", "width", "per million rows"), *rows]) if rows else ""
 
 
 def _ranks(ranks: Sequence[Mapping[str, Any]]) -> str:
@@ -64,7 +64,7 @@ def _ranks(ranks: Sequence[Mapping[str, Any]]) -> str:
         share = f"1/{round(1 / rank['table_share'])}" if rank["table_share"] else "-"
         memory = (show_bytes(size) if size else "-" for size in rank["memory"].values())
         rows.append((rank["rank"], rank["role"], share, *memory, rank["live_micro_batches"], f"{rank['idle']:.0%}"))
-    return _table("Memory, micro-batches held at once, and predicted idle time", rows)
+    return table("Memory, micro-batches held at once, and predicted idle time", rows)
 
 
 def _grid(plan: Mapping[str, Any], ranks: Sequence[Mapping[str, Any]]) -> str:
@@ -81,4 +81,4 @@ def _grid(plan: Mapping[str, Any], ranks: Sequence[Mapping[str, Any]]) -> str:
         lines[span["rank"]] = line + (label if len(label) <= width else label[: min(width, 1)]).ljust(width, "-")
     rows = [(rank["rank"], rank["role"], f"|{lines[rank['rank']]:{_COLUMNS}}|") for rank in ranks]
     key = "F forward, B backward, w weight gradients, u update, r read and request rows, t table work"
-    return _table("Schedule of one step, by estimated time", rows) + f"\n  {key}\n  {_OVERLAP}"
+    return table("Schedule of one step, by estimated time", rows) + f"\n  {key}\n  {_OVERLAP}"

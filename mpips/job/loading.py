@@ -17,7 +17,7 @@ from mpips.job.data import Split
 from mpips.job.settings import Job
 
 Settings = TypeVar("Settings", bound=BaseModel)
-_PATH_KEYS = [("data", "train"), ("data", "valid"), ("data", "test"), ("data", "cache")]
+_PATH_KEYS = [("data", "train"), ("data", "valid"), ("data", "test"), ("data", "cache"), ("checkpoint", "warm_start")]
 _NEEDLESS_QUOTES = re.compile(r'"(true|false|[0-9][0-9_.e-]*)"')
 _HEADINGS = {"layout.workers": "[[layout.workers]]", "data.column": "[data.column.NAME]"}
 
@@ -33,7 +33,9 @@ def load(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str
     changes = {path: _from_working_directory(path, value) for path, value in flatten(overrides or {}).items()}
     loaded = validate(Job, override(values, changes), origin)
     model = loaded.model.model_copy(update={"name": _anchored_model(loaded.model.name, folder)})
-    return loaded.model_copy(update={"data": loaded.data.anchored(folder), "model": model})
+    start = loaded.checkpoint.warm_start and str(folder / Path(loaded.checkpoint.warm_start).expanduser())
+    checkpoint = loaded.checkpoint.model_copy(update={"warm_start": start})
+    return loaded.model_copy(update={"data": loaded.data.anchored(folder), "model": model, "checkpoint": checkpoint})
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
