@@ -17,7 +17,7 @@ def data_section(found: Profile) -> dict[str, Any]:
     """All of [data] but the files."""
     verdicts = found.verdicts
     by_role = {role: [name for name in verdicts if role in verdicts[name].roles] for role in (*ROLES, "key")}
-    fraction = 0.1 if found.rows < 10_000 else 0.05 if found.rows < 1_000_000 else 0.02
+    fraction = 0.1 if found.rows < 1000 else 0.05 if found.rows < 1_000_000 else 0.02
     users = [name for name in by_role["sparse"] if re.fullmatch(r"(?i)user.?(id)?|uid", name) and found.binary]
     own = {name: {"separator": verdict.separator, "bins": verdict.bins} for name, verdict in verdicts.items()}
     own = {name: {key: value for key, value in keys.items() if value} for name, keys in own.items()}
@@ -39,19 +39,21 @@ def data_section(found: Profile) -> dict[str, Any]:
 def candidates(found: Profile) -> list[Sections]:
     """Settings worth trying, the simplest first."""
     linear, deep = _settings(found, "lr"), _settings(found, "wide_deep")
-    ids = [verdict for verdict in found.verdicts.values() if verdict.repeats]
+    ids = [verdict for verdict in found.verdicts.values() if verdict.roles in (("sparse",), ("lists",))]
     return [linear, deep, *([_settings(found, "deepfm")] if len(ids) > 1 else [])]
 
 
 def _settings(found: Profile, model: str) -> Sections:
-    batch_size = 2 ** min(max(round(math.log2(found.rows / 100)), 5), 10)
-    per_epoch, linear = math.ceil(found.rows / batch_size), model == "lr"
+    linear = model == "lr"
+    # An MLP needs many steps. A linear model gains more from steps with little noise.
+    batch_size = min(2 ** max(round(math.log2(found.rows / 100)), 5) * (8 if linear else 1), 1024)
+    per_epoch = math.ceil(found.rows / batch_size)
     # Labels are not rescaled, so the gradients, and the weights that a linear model needs, grow with them.
     scale = 1.0 if found.binary else 2 * float(np.sqrt(np.nanmean(found.targets**2)))
     stride = scale if linear else 1.0
     train = {
         "loss": "logloss" if found.binary else "mse",
-        "epochs": 200 if found.rows < 10_000 else 50 if found.complete else 5,
+        "epochs": max(3000 // per_epoch, 50) if found.complete else 5,
         "batch_size": batch_size,
         "eval_every_steps": max(per_epoch // 2, 30) if found.complete else None,
         "monitor": "logloss" if found.binary else "rmse",
@@ -60,11 +62,11 @@ def _settings(found: Profile, model: str) -> Sections:
     return {
         "model": {"name": model} | ({} if linear else {"embedding_dim": 8, "hidden": [64, 32], "dropout": 0.2}),
         "train": {key: value for key, value in train.items() if value},
-        "optimizer.dense": {"name": "adam", "lr": _rounded(0.003 * stride if linear else 0.001)},
+        "optimizer.dense": {"name": "adam", "lr": _rounded(0.01 * stride if linear else 0.001)},
         "optimizer.sparse": {
             "name": "adagrad",
-            "lr": _rounded((0.08 if linear else 0.05) * stride),
-            "initial_accumulator": _rounded((20 if linear else 8) * (scale / batch_size) ** 2),
+            "lr": _rounded((0.06 if linear else 0.05) * stride),
+            "initial_accumulator": _rounded((40 if linear else 8) * (scale / batch_size) ** 2),
         },
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 from mpips import api
 from mpips.cli.init_settings import Sections, candidates
 from mpips.data.profile.table import Profile
-from mpips.errors import RunError
+from mpips.errors import RunError, Stopped
 from mpips.job.settings import TrainSettings
 from mpips.runtime.metrics import Monitor
 
@@ -46,6 +46,8 @@ def _try(job: dict[str, Any], option: Sections, run: Path, metric: Monitor) -> f
     log.setLevel(logging.ERROR)
     try:
         return metric.score(api.train(job, run, keys | {"layout.threads": 1}).summary["valid"])
+    except Stopped:
+        raise RunError("Stopped by a signal during a trial. No job was written.") from None
     except RunError:  # It diverged, which only rules this model out.
         return None
     finally:

@@ -157,7 +157,7 @@ def test_criteo_parts_beyond_the_scan(monkeypatch):
     data = init(Path("parts"), "label", trials=True)["data"]
     assert (len(data["dense"]), len(data["sparse"])) == (13, 26)
     assert "for over 1,000 rows" in Path("jobs/job.toml").read_text()
-    assert train(epochs=1)["samples"] == 1800
+    assert train(epochs=1)["samples"] == 1900
 
 
 def test_the_scan_goes_on_until_it_has_met_both_classes(monkeypatch):

@@ -33,8 +33,6 @@ class Verdict:
     bins: int | None = None
     times: tuple[Any, ...] = ()
     """For a timestamp that never falls from row to row, its first and last value."""
-    repeats: float | None = None
-    """For ids, how many sampled rows there are for each distinct one."""
     warning: str | None = None
 
 
@@ -60,12 +58,11 @@ def judge(cells: Cells, labels: np.ndarray, bins: int) -> Verdict:
     """`labels` has a number for each sampled row, or NaN."""
     seen = cells.seen
     if seen.weighted:
-        return Verdict(("lists",), "ids with weights", repeats=len(cells.text) / max(cells.distinct, 1))
+        return Verdict(("lists",), "ids with weights")
     if max(seen.lengths, default=0) > 1:
         if len(seen.lengths) == 1 and seen.fractions and not seen.words:
             return Verdict(("dense",), f"a vector of {max(seen.lengths)} numbers in each row")
-        repeats = len(cells.text) / max(cells.distinct, 1)
-        return Verdict(("lists",), f"up to {max(seen.lengths):,} ids in a row", repeats=repeats)
+        return Verdict(("lists",), f"up to {max(seen.lengths):,} ids in a row")
     if not cells.distinct:
         return Verdict(("ignore",), "always empty")
     if cells.distinct == 1 and cells.present.all():
@@ -83,12 +80,10 @@ def given_away(cells: Cells, verdict: Verdict, labels: np.ndarray) -> float | No
     return share if share >= _GIVES_AWAY else None
 
 
-def _as_ids(cells: Cells, reason: str, **more: Any) -> Verdict:
+def _as_ids(cells: Cells, reason: str, warning: str | None = None) -> Verdict:
     if cells.unique:
         return Verdict(("key",), "different in every row, so there is nothing to learn from it")
-    return Verdict(
-        ("sparse",), f"{reason}; {cells.distinct:,} distinct", repeats=len(cells.text) / cells.distinct, **more
-    )
+    return Verdict(("sparse",), f"{reason}; {cells.distinct:,} distinct", warning=warning)
 
 
 def _span(values: Sequence[Any] | np.ndarray) -> tuple[Any, ...]:
@@ -114,7 +109,7 @@ def _of_text(cells: Cells) -> Verdict:
             numeric = pc.all(pc.match_substring_regex(items, r"^\w*\d$")).as_py()
             if mark == "|" or numeric or 2 * distinct < cells.distinct:
                 reason = f"ids between {quoted(mark)}; {distinct:,} distinct"
-                return Verdict(("lists",), reason, separator=mark, repeats=len(items) / distinct)
+                return Verdict(("lists",), reason, separator=mark)
     return _as_ids(cells, "text")
 
 

@@ -149,7 +149,7 @@ def _likelier_positive(counts: Counter[str], numeric: bool) -> str:
 def _bins_for(rows: int, labels: np.ndarray, binary: bool) -> int:
     """Few enough that a bin holds some rows of the rarer class."""
     rate = float(np.nanmean(labels)) if binary else 0.5
-    return int(np.clip(np.sqrt(rows * min(rate, 1 - rate)) / 2, 4, 100))
+    return int(np.clip(np.cbrt(rows * min(rate, 1 - rate)), 4, 100))
 
 
 def _by_format(cells: Cells, verdict: Verdict, format: str) -> Verdict:
@@ -158,7 +158,7 @@ def _by_format(cells: Cells, verdict: Verdict, format: str) -> Verdict:
     ids |= format in ("slot", "slot_value_first", "multislot") and not cells.seen.fractions
     if ids and {"dense", "binned"} & set(verdict.roles):
         reason = f"ids, as is usual in the format {format}; {cells.distinct:,} distinct"
-        return Verdict(("sparse",), reason, repeats=len(cells.text) / cells.distinct)
+        return Verdict(("sparse",), reason)
     if format == "criteo" and not ids and verdict.roles != ("ignore",):
         return Verdict(("dense", "binned"), "counts, as is usual in the format criteo")
     return verdict
