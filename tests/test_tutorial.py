@@ -1,0 +1,28 @@
+"""Runs the commands of docs/tutorial.md as they stand."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import mpips
+from tests.support import shell
+
+
+def test_from_a_file_to_a_served_model(tmp_path):
+    commands = re.findall(r"```sh\n(.*?)```", (shell.CHECKOUT / "docs/tutorial.md").read_text(), re.DOTALL)
+    (tmp_path / "examples").symlink_to(shell.CHECKOUT / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = shell.run("bash", "-euo", "pipefail", "-c", "".join(commands), cwd=tmp_path, env={"PATH": path}, timeout=280)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^step [\d,]+/[\d,]+  loss 0\.\d+", done.stderr, re.MULTILINE) and "\x1b" not in done.stderr
+
+    runs = [mpips.Run(tmp_path / "runs" / name) for name in ("clicks", "spread")]
+    assert runs[0].summary["valid"]["auc"] > 0.65 and len(runs[1].summary["ranks"]) == 3
+    assert "ROC: click" in (runs[0].path / "report.html").read_text(encoding="utf-8")
+    predicted, served = (pd.read_csv(tmp_path / name) for name in ("scores.csv", "served.csv"))
+    assert list(predicted) == ["impression", "score"] and len(predicted) == 2000
+    np.testing.assert_allclose(served.score, predicted.score, rtol=0, atol=1e-5)
