@@ -85,6 +85,9 @@ def _ask_one_rank() -> bool:
         try:
             printed, _ = process.communicate(timeout=_SECONDS)
         except subprocess.TimeoutExpired:
+            process.terminate()  # Killing Open MPI's launcher would leave its rank alive.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
             process.kill()
             raise RunError(f"MPI did not start within {_SECONDS} s.") from None
     if process.returncode:

@@ -34,8 +34,11 @@ class Accelerator(Protocol):
 def cuda_aware() -> bool:
     """Whether the MPI library says that it takes device buffers. Initializes MPI, which the answer depends on."""
     # mpi4py has no query, but a symbol is also looked for in the libraries that its module links to.
-    query = getattr(ctypes.CDLL(library.load().__file__), "MPIX_Query_cuda_support", None)
-    return query is not None and query() == 1
+    symbols = ctypes.CDLL(library.load().__file__)
+    if not hasattr(symbols, "MPIX_Query_cuda_support") or symbols.MPIX_Query_cuda_support() != 1:
+        return False
+    # Open MPI 4 answers for how it was built, even when this parameter has switched the support off.
+    return not hasattr(symbols, "opal_cuda_support") or ctypes.c_bool.in_dll(symbols, "opal_cuda_support").value
 
 
 def members(team: Team, everyone: Team) -> list[int]:
@@ -94,16 +97,19 @@ class DirectMessages(_DeviceMessages):
     """Receives wait for the device too, since a queued kernel may have yet to read the buffer's old content."""
 
     def send(self, peer: int, tag: int, buffer: Any) -> Pending:
-        self._device.synchronize()
-        return self._messages.send(peer, tag, buffer)
+        return self._messages.send(peer, tag, self._ready(buffer))
 
     def receive(self, peer: int, tag: int, buffer: Any) -> Pending:
-        self._device.synchronize()
-        return self._messages.receive(peer, tag, buffer)
+        return self._messages.receive(peer, tag, self._ready(buffer))
 
     def receive_unsized(self, peer: int, tag: int, buffer: Resizable) -> Pending:
         self._device.synchronize()
         return self._messages.receive_unsized(peer, tag, buffer)
+
+    def _ready(self, buffer: Any) -> Any:
+        self._device.synchronize()
+        # mpi4py finds the strides that CuPy gives a shape such as (3, 2, 0) not contiguous.
+        return buffer if buffer.size else buffer.reshape(0)
 
 
 class StagedTeam:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpips import api
 from mpips.comm import staging
-from mpips.kernels.gpu.discovery import open_gpu
+from mpips.runtime import devices
 from tests.gpu.standin.stream import QUEUE
 from tests.gpu.target import ON_STANDIN
 from tests.ranks.conftest import Cluster
@@ -68,7 +68,7 @@ def _collectives(world, direct):
     team, counts = world.team(range(1, 4)), [3, 0, 4]
     if not world.rank:
         return world.gather(None, "the results")[1:]
-    gpu, _ = open_gpu(world.rank, "float64", 0, tf32=False, owner="a rank")
+    gpu, _ = devices.open_gpu(world.rank, "float64", 0, tf32=False, owner="a rank")
     if direct:
         team.communicator = staging.BlockingCollectives(team.communicator, gpu, world.watch)
     else:
@@ -112,11 +112,29 @@ def _across_devices(cluster):
     return [(from_gpu.scores[0], on_cpu), (from_cpu.scores, cluster.on(3, on_gpu))]
 
 
+def _resumed_across_devices(cluster):
+    """Half of the steps on GPUs and the rest on one CPU rank, and the reverse, so that optimizer state moves too."""
+    on_cpu, on_gpu = _COMMON | _DEEPFM, _COMMON | JOBS["dropout and batch norm"]
+    return [
+        _plain(cluster.train(then, cluster.train(first | {"train.max_steps": 6}).path, resume=True))
+        for first, then in [(on_gpu, on_cpu), (on_cpu, on_gpu)]
+    ]
+
+
+def _keep_to_one_gpu(rank):
+    """A CUDA-aware library may tie a process to the first GPU that it sees, and these layouts would move it on."""
+    open_gpu = devices.open_gpu
+    devices.open_gpu = lambda index, *rest, **options: open_gpu(rank, *rest, **options)
+
+
 def main(out):
     cluster, heard = Cluster(), _Lines()
+    if not ON_STANDIN:
+        _keep_to_one_gpu(cluster.everyone.rank)
     results = {"one rank": {name: _plain(cluster.one_rank(_COMMON | job)) for name, job in JOBS.items()}}
     results["one rank"]["float32"] = _plain(cluster.one_rank(_COMMON | _REPEATED))
     results["checkpoints"] = _across_devices(cluster)
+    results["resumed"] = _resumed_across_devices(cluster)
     calls = Counter()
     if ON_STANDIN:
         from tests.gpu.standin.mpi import Strict

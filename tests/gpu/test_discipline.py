@@ -65,12 +65,18 @@ def test_the_direct_path_waits_for_queued_work_on_a_buffer(gpu, verb):
 
     def mpi(peer, tag, buffer):
         arrays = [buffer.array, buffer.resize(100)] if verb == "receive_unsized" else [buffer]
-        handed.extend(array.__cuda_array_interface__["shape"] for array in arrays)
+        handed.extend(array.shape for array in arrays if array.__dlpack__())
 
     ragged.resize(3).fill(1)
     direct = staging.DirectMessages(SimpleNamespace(**{verb: mpi}), gpu)
     getattr(direct, verb)(1, 1, ragged if verb == "receive_unsized" else ragged.array)
     assert handed == [(3,)] + [(100,)] * (verb == "receive_unsized")
+
+
+@pytest.mark.parametrize("verb", ["send", "receive"])
+def test_an_empty_buffer_reaches_mpi_flat(gpu, verb):
+    direct = staging.DirectMessages(SimpleNamespace(**{verb: lambda peer, tag, buffer: buffer}), gpu)
+    assert getattr(direct, verb)(1, 1, gpu.zeros(0, np.float32).reshape(3, 2, 0)).shape == (0,)
 
 
 def test_tf32_takes_effect(open_gpu):
@@ -83,9 +89,13 @@ def test_tf32_takes_effect(open_gpu):
     assert square(open_gpu("float32")) > square(open_gpu("float32", tf32=True)) == 1
 
 
-@pytest.mark.parametrize(("answer", "aware"), [(None, False), (0, False), (1, True)])
-def test_cuda_awareness_is_asked_of_the_library_that_mpi4py_links_to(tmp_path, monkeypatch, answer, aware):
+@pytest.mark.parametrize(
+    ("answer", "switch", "aware"),
+    [(None, None, False), (0, None, False), (1, None, True), (1, 0, False), (1, 1, True), (0, 1, False)],
+)
+def test_cuda_awareness_is_asked_of_the_library_that_mpi4py_links_to(tmp_path, monkeypatch, answer, switch, aware):
     query = "" if answer is None else f'extern "C" int MPIX_Query_cuda_support() {{ return {answer}; }}'
+    query += "" if switch is None else f"bool opal_cuda_support = {switch};"
     build = ["c++", "-shared", "-fPIC", "-Wl,--no-as-needed", "-x", "c++", "-", "-x", "none", "-o"]
     subprocess.run([*build, tmp_path / "libmpi.so"], input=query, text=True, check=True)
     subprocess.run([*build, tmp_path / "MPI.so", tmp_path / "libmpi.so"], input="", text=True, check=True)
@@ -123,8 +133,6 @@ Strict.aware = True
 with pytest.raises(Violation, match="not synchronized"):
     strict.Isend(x, 0, 0)
 with pytest.raises(Violation, match="not synchronized"):
-    x.__cuda_array_interface__
-with pytest.raises(TypeError):  # What mpi4py makes of that, on any communicator.
     MPI.COMM_SELF.Isend(x, 0, 0)
 QUEUE.wait()
 with pytest.raises(Violation, match="takes no device buffer in Iallreduce"):

@@ -46,6 +46,11 @@ def test_checkpoints_move_between_gpu_and_cpu(job_results):
         np.testing.assert_allclose(elsewhere, where_trained, rtol=0, atol=1e-12)
 
 
+def test_a_run_resumes_on_the_other_device(job_results):
+    for resumed in job_results["resumed"]:
+        assert_same(resumed, job_results["one rank"]["dropout and batch norm"], 1e-9)
+
+
 def test_cpu_ranks_never_import_cupy(job_results):
     """Rank 0 is a trainer in every job, and each other rank is a GPU worker in some."""
     assert job_results["imported CuPy"] == [False] + [True] * (RANKS - 1)

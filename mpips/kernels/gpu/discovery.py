@@ -58,5 +58,6 @@ def open_gpu(index: int, dtype: str, seed: int, *, tf32: bool, owner: str) -> tu
     except Exception as error:  # The loader, the driver, NVRTC and cuBLAS each have error types of their own.
         raise JobError(
             f"{owner} cannot start on {description}: {_brief(error)}. If the GPU is full or taken, see nvidia-smi. "
-            "If NVRTC or cuBLAS is missing, load your cluster's CUDA module, or pip install 'cupy-cuda12x[ctk]'."
+            "If NVRTC, cuBLAS or CUDA's headers are missing, load your cluster's CUDA module, or "
+            "pip install --upgrade 'cupy-cuda12x[ctk]' (or 'cupy-cuda13x[ctk]', if that is the CuPy you have)."
         ) from None

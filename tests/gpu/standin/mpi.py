@@ -19,7 +19,7 @@ class _Request:
 
 
 def _claim(call, buffer, *, writes, takes_device=True):
-    on_device = hasattr(type(buffer), "__cuda_array_interface__")
+    on_device = hasattr(buffer, "_span")
     if on_device and not (Strict.aware and takes_device):
         raise Violation(f"this library takes no device buffer in {call}")
     region = buffer._span if on_device else span(buffer)

@@ -7,6 +7,8 @@ import numpy as np
 from cupy.cuda import memory, runtime
 from tests.gpu.standin.stream import QUEUE, Violation, span
 
+_DLPACK_CUDA = 2
+
 
 def zeros(shape, dtype=float):
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -32,11 +34,16 @@ class ndarray:
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
-    @property
-    def __cuda_array_interface__(self):
+    def __dlpack_device__(self):
+        return _DLPACK_CUDA, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, copy=None):
         """How mpi4py finds the memory. It is the host's, so any MPI library can play a CUDA-aware one."""
+        assert stream in (None, -1)  # mpi4py passes -1, which asks CuPy to synchronize nothing.
         QUEUE.check_idle(self._span)
-        return self._content.__array_interface__ | {"version": 3}
+        if not self.size and self.ndim > 1:
+            raise Violation("mpi4py refuses CuPy's strides for some empty arrays of several axes")
+        return self._content.__dlpack__(max_version=max_version, copy=copy)
 
     def __len__(self):
         return len(self._content)
