@@ -120,7 +120,8 @@ def reading(path: Path, digest: str | None = None) -> Iterator[h5py.File]:
     if not path.is_file():
         raise Damaged(f"{path} is missing.")
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        # With the default driver, HDF5 refuses a file that the user's own code has open with locking.
+        with h5py.File(path, "r", driver="stdio", locking=False) as file:
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
                 raise JobError(f"{path} has format version {version}, which is newer than this mpips. Upgrade it.")
             if digest and file.attrs["digest"].decode() != digest:

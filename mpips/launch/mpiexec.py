@@ -21,6 +21,8 @@ from mpips.errors import Error, JobError, RankError, RunError
 from mpips.launch.leftovers import Leftovers
 
 _GRACE_SECONDS = 4.0
+_SECONDS_TO_EXIT = 30.0
+"""After rank 0 is done. The others then have only to shut down, which frees their tables."""
 _LONGEST_SOCKET_FOLDER = 60
 
 
@@ -57,13 +59,15 @@ def launch(
         with _running(
             [*(command(ranks) if ranks > 1 else []), sys.executable, "-P", "-m", module], environment, output
         ) as process:
-            supervisor.watch(listener, process)
+            ended = supervisor.watch(listener, process)
         output.seek(0)
         printed = output.read().decode(errors="replace").strip()
     if supervisor.error:
         raise supervisor.error
     if 0 not in supervisor.results:
         raise RunError(f"The ranks did not start: mpiexec exited with status {process.returncode}.\n{printed[-2000:]}")
+    if not ended:
+        printed = f"The ranks were done, but mpiexec did not end within {_SECONDS_TO_EXIT:g} s, and was stopped."
     if printed:
         logging.getLogger("mpips").warning(printed)
     return supervisor.results[0]
@@ -94,7 +98,8 @@ class _Supervisor:
         self.results: dict[int, Any] = {}
         self.error: Error | None = None
 
-    def watch(self, listener: socket.socket, process: subprocess.Popen[bytes]) -> None:
+    def watch(self, listener: socket.socket, process: subprocess.Popen[bytes]) -> bool:
+        """Returns whether the process ended by itself."""
         with selectors.DefaultSelector() as selector, contextlib.ExitStack() as connections:
             connections.callback(self.leftovers.remove)
             selector.register(listener, selectors.EVENT_READ)
@@ -110,13 +115,14 @@ class _Supervisor:
                 ended = process.poll() is not None
                 ready: list[Any] = [key.fileobj for key, _ in selector.select(0 if ended else 0.02)]
                 if ended and not ready:
-                    return
+                    return True
                 for source in ready:
                     if source is listener:
                         connection = connections.enter_context(Connection(listener.accept()[0].detach()))
                         selector.register(connection, selectors.EVENT_READ)
                     elif not self._hear(source):
                         selector.unregister(source)
+        return False
 
     def _hear(self, connection: Connection) -> bool:
         """Returns whether the connection is still open."""
@@ -144,6 +150,8 @@ class _Supervisor:
             self._fail(content)
         else:
             self.results[self._ranks[connection]] = content
+            if 0 in self.results:
+                self._deadline = min(self._deadline, time.monotonic() + _SECONDS_TO_EXIT)
         return True
 
     def _fail(self, error: Error) -> None:

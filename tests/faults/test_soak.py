@@ -1,0 +1,6 @@
+from tests.faults.soak import MOMENTS, soak
+
+
+def test_a_short_soak(tmp_path):
+    """`make soak` is the long one."""
+    assert {kill.moment for kill in soak(tmp_path, len(MOMENTS), seed=1)} == set(MOMENTS)
