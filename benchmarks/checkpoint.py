@@ -131,7 +131,9 @@ def main() -> None:
             name, plain_name = (each.replace("_", " ") for each in results)
             print(f"{name}: {spread(ours.tolist(), ',.0f')} MB/s; {plain_name}: {spread(plain.tolist(), ',.0f')} MB/s")
             print(f"  {spread((ours / plain).tolist())} times the speed of a {plain_name}")
-            print(f"  extra memory at the peak: {spread([each['extra'] for each in results[name]], '.1%')} of the shard's")
+            print(
+                f"  extra memory at the peak: {spread([each['extra'] for each in results[name]], '.1%')} of the shard's"
+            )
 
 
 if __name__ == "__main__":

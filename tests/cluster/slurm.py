@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.cluster.hosts import SUBNET, ip, namespace
 
 NODES = ("cpu1", "cpu2", "cpu3", "gpu1")
-_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 
 def until(condition, what, seconds=240):
@@ -99,6 +99,13 @@ class Slurm:
         lines = self.call("scontrol", "--oneliner", "show", "job", job).splitlines()
         return [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines]
 
+    def state(self, job):
+        return self.show(job)[0]["JobState"]
+
+    def hasten(self, job):
+        """Cuts a requeued job's two minutes short. A node refuses a job in the second that it last ended it."""
+        self.call("scontrol", "update", f"jobid={job}", "StartTime=now+3")
+
     def wait(self, job):
-        until(lambda: all(part["JobState"] in _ENDED for part in self.show(job)), f"job {job} to end")
+        until(lambda: all(part["JobState"] in ENDED for part in self.show(job)), f"job {job} to end")
         return self.show(job)

@@ -11,7 +11,7 @@ import pytest
 import mpips
 from mpips.comm import library
 from mpips.job.loading import load
-from tests.cluster.slurm import until
+from tests.cluster.slurm import ENDED, until
 from tests.support import clicks, shell
 from tests.support.shell import CHECKOUT, MPIPS
 
@@ -94,20 +94,26 @@ def steps_logged(run):
     return (run / "metrics.jsonl").read_text().count("\n") if (run / "metrics.jsonl").exists() else 0
 
 
+def train_beyond(slurm, folder, job, step):
+    until(lambda: steps_logged(folder / "runs/preemptible") > step or slurm.state(job) in ENDED, "steps")
+    assert slurm.state(job) == "RUNNING", output(folder)
+
+
 def test_the_preemptible_job_survives_a_signal_and_a_requeue(slurm, folder):
     """First the warning before the time limit, then what Slurm does to a job that it pre-empts."""
     overrides = {"train.dtype": "float64", "train.log_every": 1, "train.patience": 1000, "train.epochs": 20}
     options = [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
     job, run, logged = submit(slurm, folder, "slurm/preemptible.sbatch", *options), folder / "runs/preemptible", 0
     for restarts, disturb in enumerate([("scancel", "--signal=USR1"), ("scontrol", "requeue")], 1):
-        until(lambda: steps_logged(run) > logged, "steps")  # noqa: B023
+        train_beyond(slurm, folder, job, logged)
         slurm.call(*disturb, job)
-        until(lambda: slurm.show(job)[0]["JobState"] == "PENDING", "the job to be queued again", 90)
+        until(lambda: slurm.state(job) in ("PENDING", *ENDED), "the job to be queued again")
+        assert slurm.state(job) == "PENDING", output(folder)
         logged = steps_logged(run)
         summary = mpips.Run(run).summary
         assert (summary["status"], summary["steps"]) == ("stopped", logged), output(folder)
         assert slurm.show(job)[0]["Restarts"] == str(restarts)
-        slurm.call("scontrol", "update", f"jobid={job}", "StartTime=now")
+        slurm.hasten(job)
     complete(slurm, folder, job)
     assert output(folder).count("Resuming from step") == 2
     unbroken = mpips.train(folder / "jobs/adult.toml", folder / "unbroken", overrides)
@@ -116,7 +122,7 @@ def test_the_preemptible_job_survives_a_signal_and_a_requeue(slurm, folder):
 
 def test_a_killed_rank_fails_the_preemptible_job_and_does_not_requeue_it(slurm, folder):
     job = submit(slurm, folder, "slurm/preemptible.sbatch", "--set", "train.patience=99", "--set", "train.epochs=99")
-    until(lambda: steps_logged(folder / "runs/preemptible"), "steps")
+    train_beyond(slurm, folder, job, 0)
     os.kill(ranks(folder)[2]["pid"], signal.SIGKILL)
     assert [(part["JobState"], part["Restarts"]) for part in slurm.wait(job)] == [("FAILED", "0")]
 

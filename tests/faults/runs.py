@@ -11,7 +11,7 @@ from tests.support import clicks
 STATEFUL = {
     "model": {"name": "deepfm", "embedding_dim": 4, "hidden": [8], "dropout": 0.1, "batch_norm": True},
     "optimizer": {"dense": {"lr": 0.01}, "sparse": {"name": "adam", "lr": 0.05}},
-    "tables": {"min_count": 2, "max_idle_steps": 8},
+    "tables": {"min_count": 4, "max_idle_steps": 8},  # After three epochs, some ids are still only counted.
 }
 ENDLESS = {"train.epochs": 10**6}
 

@@ -16,6 +16,7 @@ from tests.faults import runs
 from tests.faults.launches import Launch
 from tests.support import shell
 
+SLOW = pytest.mark.slow
 TWO_RANKS = {"layout.pservers": 1}
 HANG_AT_EXIT = """
 import atexit, os, time
@@ -65,8 +66,8 @@ def to_the_pserver(launch):
     ("overrides", "sends"),
     [
         (TWO_RANKS, [(None, to_the_command(number)) for number in signals.ALL]),
-        (TWO_RANKS | {"train.staleness": 2}, [(2, to_mpiexec), (None, to_the_pserver)]),
-        ({}, [(None, to_the_command(number)) for number in signals.ALL]),
+        pytest.param(TWO_RANKS | {"train.staleness": 2}, [(2, to_mpiexec), (None, to_the_pserver)], marks=SLOW),
+        pytest.param({}, [(None, to_the_command(number)) for number in signals.ALL], marks=SLOW),
     ],
     ids=["to the launcher", "to mpiexec and to one rank", "with no launcher"],
 )
@@ -97,6 +98,7 @@ def test_a_second_ctrl_c_does_not_stop_the_next_run(tmp_path, click_log, monkeyp
     assert mpips.train(runs.job(click_log, {"train.epochs": 3}), tmp_path, resume=True).summary["steps"] == 18
 
 
+@SLOW
 def test_restarts_follow_a_death_and_a_stall_until_they_are_used_up(tmp_path, click_log):
     job = write_job(tmp_path, click_log, TWO_RANKS, {"train.timeout": 2, "checkpoint.every_steps": 10})
     with Launch(tmp_path, "--restarts", "2") as launch:
@@ -113,6 +115,7 @@ def test_restarts_follow_a_death_and_a_stall_until_they_are_used_up(tmp_path, cl
     assert_resumes_exactly(job, launch)
 
 
+@SLOW
 def test_restarts_with_one_rank(tmp_path, click_log):
     job = write_job(tmp_path, click_log, {"checkpoint.every_steps": 10})
     with Launch(tmp_path, "--restarts", "1") as launch:

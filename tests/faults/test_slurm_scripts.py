@@ -57,7 +57,7 @@ def test_the_mpi_option_fits_the_library(folder, monkeypatch, vendor, option):
 
 
 def test_no_path_or_value_is_read_as_shell_or_as_a_directive(folder, monkeypatch):
-    awkward = "it's \"$HOME\" `x`; * %j\\\n#SBATCH --hold"
+    awkward = 'it\'s "$HOME" `x`; * %j\\\n#SBATCH --hold'
     (home := folder / awkward).mkdir()
     monkeypatch.chdir(home)
     job = write_job(Path(f"{awkward}.toml"), {"data": {"train": "unread.csv"}})
@@ -112,7 +112,9 @@ def test_only_a_stop_with_a_checkpoint_requeues(folder, status, requeues):
     assert [call[1:] for call in others] == requeues
 
 
-@pytest.mark.parametrize(("time", "seconds"), [("5", 300), ("5:07", 307), ("1:00:07", 3607), ("1-2", 93600), ("0", None)])
+@pytest.mark.parametrize(
+    ("time", "seconds"), [("5", 300), ("5:07", 307), ("1:00:07", 3607), ("1-2", 93600), ("0", None)]
+)
 def test_time_limits_are_read_as_slurm_reads_them(time, seconds):
     assert Request(Path(), time=time).seconds == seconds
 

@@ -39,7 +39,11 @@ def test_transforms_are_kept_and_early_stopping_starts_anew(click_log, new_click
     first = mpips.train(clicks.job(click_log, settings), tmp_path / "first")
     second = mpips.train(clicks.job(new_clicks, settings | STILL | warm(first)), tmp_path / "second")
     assert second.predict(click_log).tolist() == first.predict(click_log).tolist()
-    assert [second.summary[key] for key in ("status", "best_step")] == ["finished", None]
+    # The score is no better than the first run's best, so that run's state would have kept its step.
+    assert [(run.summary["status"], run.summary["best_step"]) for run in (first, second)] == [
+        ("finished", 6),
+        ("finished", 1),
+    ]
     assert second.summary["valid"] == first.summary["valid"]
 
 
@@ -59,7 +63,9 @@ def test_a_table_that_was_frozen_starts_to_learn(click_log, tmp_path):
         return nn.linear(nn.stop_gradient(user) if frozen else user, 1, name="out")
 
     first = mpips.train(clicks.job(click_log, {"model": {"name": model, "frozen": True}}), tmp_path / "first")
-    second = mpips.train(clicks.job(click_log, {"model": {"name": model, "frozen": False}}), tmp_path / "2", warm(first))
+    second = mpips.train(
+        clicks.job(click_log, {"model": {"name": model, "frozen": False}}), tmp_path / "2", warm(first)
+    )
     assert "tables/emb/user/sum_squares" not in runs.state(first.path)
     assert (runs.state(second.path)["tables/emb/user/sum_squares"] > 0).all()
 
