@@ -93,7 +93,7 @@ def _claim(run: Path, *, has_lock: bool) -> bool:
 
 def _beat(run: Path) -> None:
     """In place, so that a reader never finds the file empty, and a full disk does not matter."""
-    with open(os.open(run / ".holder", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+    with os.fdopen(os.open(run / ".holder", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
         file.write(f"{_own_name()}\n{time.time():.3f}\n".encode())
 
 

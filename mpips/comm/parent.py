@@ -52,7 +52,7 @@ class Parent(logging.Handler):
                 while os.read(descriptor, 1):
                     signals.stop_requested.set()
             address = Path(os.environ[ADDRESS])
-            for file in (*(library.shared_files(os.getpid()) - not_ours), address):
+            for file in (*(library.shared_files(os.getpid()) - not_ours), str(address)):
                 with contextlib.suppress(OSError):
                     Path(file).unlink()
             address.parent.rmdir()
