@@ -37,20 +37,23 @@ def test_distinct_keeps_first_appearances(calls):
 
 
 @seeded
-@given(PAIRS, st.integers(1, 5))
-def test_each_id_goes_to_its_shard_and_finds_its_row_in_the_reply(pairs, shards):
+@given(PAIRS, st.integers(1, 5), st.booleans())
+def test_each_id_goes_to_its_shard_and_finds_its_row_in_the_reply(pairs, shards, counting):
     pairs, widths = list(dict.fromkeys(pairs)), np.array([5, 3, 1])
     shard_of_bucket = (np.arange(BUCKETS) * shards // BUCKETS).astype(np.int32)
-    requests, places = np.empty(len(pairs) + 3 * shards, np.uint64), np.empty(len(pairs), np.int32)
+    seen = np.arange(1, len(pairs) * counting + 1)
+    requests, places = np.empty(len(pairs) + len(seen) + 3 * shards, np.uint64), np.empty(len(pairs), np.int32)
     bounds = np.empty((2, shards + 1), np.int64)
-    ids.route(*arrays(pairs), shard_of_bucket, widths, requests, places, bounds)
+    ids.route(*arrays(pairs), shard_of_bucket, widths, requests, places, bounds, seen)
 
     replies = [None] * bounds[1, 0]
     for shard in range(shards):
         own = [pair for pair in pairs if pair[1] >= 0 and shard_of_bucket[bucket(pair[0])] == shard]
         own.sort(key=lambda pair: pair[1])
         keys, owners = arrays([(0, 0)] * len(own))
-        length = ids.read_request(requests[bounds[0, shard] : bounds[0, shard + 1]], widths, keys, owners)
+        counts = np.zeros(len(own) * counting, np.int64)
+        length = ids.read_request(requests[bounds[0, shard] : bounds[0, shard + 1]], widths, keys, owners, counts)
+        assert counts.tolist() == [seen[pairs.index(pair)] for pair in own if counting]
         assert list(zip(keys.tolist(), owners.tolist(), strict=True)) == own
         replies += [pair for pair in own for _ in range(widths[pair[1]])]
         assert len(replies) == bounds[1, shard] + length == bounds[1, shard + 1]
@@ -62,7 +65,7 @@ def test_each_id_goes_to_its_shard_and_finds_its_row_in_the_reply(pairs, shards)
 def test_consecutive_ids_spread_evenly_over_shards():
     count, bounds = 40_000, np.empty((2, 5), np.int64)
     keys, owners = np.arange(count, dtype=np.uint64) * 1024, np.zeros(count, np.int32)
-    outputs = np.empty(count + 4, np.uint64), np.empty(count, np.int32), bounds
+    outputs = np.empty(count + 4, np.uint64), np.empty(count, np.int32), bounds, np.empty(0, np.int64)
     ids.route(keys, owners, np.arange(BUCKETS, dtype=np.int32) // 256, np.array([1]), *outputs)
     assert np.diff(bounds[1]) == pytest.approx(count / 4, rel=0.04)
 

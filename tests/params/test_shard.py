@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mpips.job.settings import SparseOptimizer
-from mpips.params import shard as shard_module
+from mpips.params import storage
+from mpips.params.rates import Moment
 from mpips.params.shard import Shard
 from mpips.schema import Table
 
@@ -42,7 +43,7 @@ def contents(shard):
 @pytest.fixture
 def grown(monkeypatch):
     """A shard that has outgrown many segments, its list of pages and its index, and the dict that it should equal."""
-    monkeypatch.setattr(shard_module, "_SEGMENT_BYTES", 100_000)
+    monkeypatch.setattr(storage, "_SEGMENT_BYTES", 100_000)
     shard, expected, rng = new_shard(), {}, np.random.default_rng(0)
     known = np.concatenate([EXTREMES, rng.integers(0, 2**64, 6000, np.uint64), np.arange(3, 6000, dtype=np.uint64)])
     for step, size in enumerate([1, 8, 300, 700, 3000, 9000, 9000, 9000], 1):
@@ -51,7 +52,7 @@ def grown(monkeypatch):
         before = read(shard, pairs)
         assert shard.rows.sum() == len(expected), "reading makes no row"
         gradients = [rng.normal(size=len(row)) for row in before]
-        shard.apply(*located(shard, pairs), np.concatenate(gradients), step, 1.0)
+        shard.apply(*located(shard, pairs), np.concatenate(gradients), Moment(step, step, step))
         for pair, row, gradient in zip(pairs, before, gradients, strict=True):
             assert expected.get(pair, row.tolist()) == row.tolist()
             expected[pair] = (row if TABLES[pair[1]].frozen else row - gradient).tolist()
@@ -63,15 +64,13 @@ def test_rows_survive_growth_and_a_copy_through_export(grown):
     shard, expected = grown
     assert contents(shard) == expected
     copy = new_shard(seed=1)
-    for owner in range(len(TABLES)):
-        for chunk in shard.export(owner)[1]:
-            copy.restore(owner, chunk)
+    copy.restore(len(expected), ((owner, chunk) for owner in range(len(TABLES)) for chunk in shard.export(owner)[1]), 0)
     assert [row.tolist() for row in read(copy, list(expected), training=False)] == list(expected.values())
 
 
 def test_an_id_without_a_row_reads_as_zeros_outside_training():
     shard = new_shard()
-    shard.apply(*located(shard, [(7, 1)]), np.ones(1), 1, 1.0)
+    shard.apply(*located(shard, [(7, 1)]), np.ones(1), Moment(1, 1, 1))
     assert [row.any() for row in read(shard, [(7, 0), (7, 1), (8, 1)], training=False)] == [False, True, False]
 
 
@@ -79,7 +78,7 @@ def test_an_id_that_was_looked_for_before_its_row_was_made_gets_no_second_row():
     shard = new_shard()
     early, (start,) = located(shard, [(7, 1)]), read(shard, [(7, 1)])
     for step, found in enumerate([located(shard, [(7, 1)]), early], 1):
-        shard.apply(*found, np.ones(1), step, 1.0)
+        shard.apply(*found, np.ones(1), Moment(step, step, step))
     assert contents(shard) == {(7, 1): (start - 1 - 1).tolist()}
 
 

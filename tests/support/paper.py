@@ -9,7 +9,7 @@ from mpips.job.loading import load
 from mpips.kernels.cpu import Cpu
 from mpips.kernels.ragged import Ragged
 from mpips.nn.tracing import trace
-from mpips.params.dense import DenseParameters
+from mpips.params.dense import DenseParameters, FlatLayout
 from mpips.plan.planner import make_plan
 from mpips.runtime.feeds import Lookups, Piece
 from mpips.runtime.frames import Frames
@@ -119,9 +119,8 @@ class _Rank:
         plan, number = cluster.plan, cluster.plan.roles.stage(rank)
         self.cluster, self.stage, self.replicas = cluster, cluster.which.stages[number], len(plan.roles.stages[number])
         self.program = [each for each in cluster.which.programs[rank] if each.micro_batch is not None]
-        optimizer = load({"data": {"train": "unread"}}).optimizer.dense
         groups = [held for stages, held in plan.parameters.items() if number in stages]
-        self.copies = [DenseParameters(held, optimizer, "float64", 0, Cpu(0)) for held in groups]
+        self.copies = [DenseParameters(FlatLayout(held), "float64", Cpu(0), training=True) for held in groups]
         self.dense = {name: copy for copy in self.copies for name in copy.parameters}
         self.frames = Frames(self.stage, Cpu(0), "float64", self.dense, cluster.shared)
 
