@@ -12,12 +12,14 @@ import pytest
 
 import mpips
 from mpips import models, nn
+from mpips.job.settings import TableSettings
 from mpips.results.export import export
 from tests.support import clicks, graphs
 
 serve = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve.py"))
 LIVELY = {"tables.init_std": 0.3, "optimizer.dense.lr": 0.02, "train.dtype": "float32", "data.binned": ["price"]}
 TWO_LABELS = {"data.label": ["click", "buy"]}
+NO_IDS = {"sparse": [], "lists": [], "binned": [], "column": {}}
 
 
 def assert_serves_alike(job, source, folder, rows=None):
@@ -69,7 +71,7 @@ def test_the_other_ops_and_empty_tensors(check, dtype):
     [
         {"train.loss": "mse", "data.label": "w", "data.dense_transform": "standard"},
         {"data.dense": [], "model": {"name": "deepfm", "batch_norm": True}, "train.dtype": "float64"},
-        {"data": {"sparse": [], "lists": [], "binned": [], "column": {}}, "model.name": "deepfm"},
+        {"data": NO_IDS, "model.name": "deepfm", "tables.init_std": TableSettings().init_std},
     ],
     ids=["regression", "no numbers", "no tables"],
 )
