@@ -55,15 +55,20 @@ def launch(
         environment = os.environ | {parent.ADDRESS: address, parent.RANKS: str(ranks)}
         if Path(home).name not in ("site-packages", "dist-packages"):  # The ranks must run this very copy.
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
-        supervisor = _Supervisor(task, name, on_scores)
+        supervisor = _Supervisor(task, on_scores)
         with _running(
             [*(command(ranks) if ranks > 1 else []), sys.executable, "-P", "-m", module], environment, output
         ) as process:
             ended = supervisor.watch(listener, process)
         output.seek(0)
         printed = output.read().decode(errors="replace").strip()
-    if supervisor.error:
-        raise supervisor.error
+    if isinstance(supervisor.cause, Error):
+        raise supervisor.cause
+    if supervisor.cause is not None:
+        # mpiexec ends every rank when one dies. That one may have had no line to us, as on another host or early on.
+        suspects = [supervisor.cause, *(rank for rank in range(ranks) if rank not in supervisor.ranks.values())]
+        who = " or ".join(map(name, suspects[:4])) + (f" or one of {len(suspects) - 4} more" if suspects[4:] else "")
+        raise RankError(f"{who} died: it crashed, or was killed, perhaps for lack of memory.")
     if 0 not in supervisor.results:
         raise RunError(f"The ranks did not start: mpiexec exited with status {process.returncode}.\n{printed[-2000:]}")
     if not ended:
@@ -88,15 +93,16 @@ def _running(arguments: list[str], environment: dict[str, str], output: IO[bytes
 
 
 class _Supervisor:
-    """Hears the ranks out. The first failure, or the first rank to vanish, is the cause."""
+    """Hears the ranks out."""
 
-    def __init__(self, task: object, name: Callable[[int], str], on_scores: Callable[[Any], None]) -> None:
-        self._task, self._name, self._on_scores = task, name, on_scores
-        self._ranks: dict[Connection, int] = {}
+    def __init__(self, task: object, on_scores: Callable[[Any], None]) -> None:
+        self._task, self._on_scores = task, on_scores
+        self.ranks: dict[Connection, int] = {}
         self._processes: dict[Connection, int] = {}
         self.leftovers, self._deadline, self._heard_log = Leftovers(), float("inf"), False
         self.results: dict[int, Any] = {}
-        self.error: Error | None = None
+        self.cause: Error | int | None = None
+        """The first failure, or the first rank to vanish."""
 
     def watch(self, listener: socket.socket, process: subprocess.Popen[bytes]) -> bool:
         """Returns whether the process ended by itself."""
@@ -108,7 +114,7 @@ class _Supervisor:
                 if time.monotonic() > next_look:
                     next_look = time.monotonic() + (1.0 if self._heard_log else 0.1)
                     self.leftovers.look()
-                first = next((connection for connection, rank in self._ranks.items() if rank == 0), None)
+                first = next((connection for connection, rank in self.ranks.items() if rank == 0), None)
                 if first and signals.stop_requested.is_set() and not told_to_stop:
                     with contextlib.suppress(OSError):
                         told_to_stop = bool(os.write(first.fileno(), b"s"))
@@ -132,13 +138,11 @@ class _Supervisor:
                 connection.send_bytes(pickle.dumps(self._task))
         except (EOFError, OSError):
             self.leftovers.running.discard(self._processes.get(connection, 0))
-            if (rank := self._ranks.get(connection)) is not None and rank not in self.results:
-                self._fail(
-                    RankError(f"{self._name(rank)} died: it crashed, or was killed, perhaps for lack of memory.")
-                )
+            if (rank := self.ranks.get(connection)) is not None and rank not in self.results:
+                self._fail(rank)
             return False
         if kind == "hello":
-            self._ranks[connection], self._processes[connection] = content
+            self.ranks[connection], self._processes[connection] = content
             self.leftovers.running.add(content[1])
         elif kind == "log":
             self._heard_log = True  # The ranks are set up, and have mapped most of what they will.
@@ -149,12 +153,12 @@ class _Supervisor:
         elif kind == "failed":
             self._fail(content)
         else:
-            self.results[self._ranks[connection]] = content
+            self.results[self.ranks[connection]] = content
             if 0 in self.results:
                 self._deadline = min(self._deadline, time.monotonic() + _SECONDS_TO_EXIT)
         return True
 
-    def _fail(self, error: Error) -> None:
-        if self.error is None:
+    def _fail(self, cause: Error | int) -> None:
+        if self.cause is None:
             self.leftovers.look()
-            self.error, self._deadline = error, time.monotonic() + _GRACE_SECONDS
+            self.cause, self._deadline = cause, time.monotonic() + _GRACE_SECONDS

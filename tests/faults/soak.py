@@ -68,7 +68,9 @@ def _kill(launch, moment, rng):
     os.kill(process, signal.SIGKILL)
     status = launch.end(SECONDS_TO_END)
     seconds = time.monotonic() - start
-    assert status == 1 and f"rank {rank} (" in shell.only_error(launch.output), launch.output
+    error = shell.only_error(launch.output)
+    none_had_reported = moment == "starting" and "The ranks did not start" in error
+    assert status == 1 and (f"rank {rank} (" in error or none_had_reported), launch.output
     assert not launch.files_left() and "warning" not in launch.output, launch.output
     left = runs.checkpoints(launch.run)
     if steps_saved := [step for step in left if isinstance(step, int)]:

@@ -26,6 +26,21 @@ def hang():
     open(f"{os.path.dirname(__file__)}/hung.{os.getpid()}", "w").close()
     time.sleep(200)
 """
+DIE_UNHEARD = """
+import os, pathlib, signal, time
+
+rank = os.getenv("PMI_RANK") or os.getenv("OMPI_COMM_WORLD_RANK")
+heard = pathlib.Path(__file__).with_name("heard")
+if rank == "0":
+    from mpips.comm.parent import Parent
+
+    connect = Parent.__init__
+    Parent.__init__ = lambda *arguments: connect(*arguments) or heard.touch()
+if rank == "1":
+    while not heard.exists():
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
 
 
 def write_job(folder, click_log, *overrides):
@@ -126,6 +141,14 @@ def test_restarts_with_one_rank(tmp_path, click_log):
         stop(launch, to_the_command(signal.SIGTERM))
     assert "Restart 1 of 1" in launch.output and "Resuming from step" in launch.output
     assert_resumes_exactly(job, launch)
+
+
+def test_a_rank_that_dies_before_it_reports_is_named(tmp_path, click_log, monkeypatch):
+    """The launcher hears only that rank 0 is gone, which mpiexec has ended."""
+    (tmp_path / "sitecustomize.py").write_text(DIE_UNHEARD)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(RunError, match=r"rank 0 \(trainer\) or rank 1 \(pserver\) died"):
+        mpips.train(runs.job(click_log, TWO_RANKS), tmp_path / "run")
 
 
 def test_divergence_is_not_restarted(tmp_path, click_log, caplog):
