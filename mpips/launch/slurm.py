@@ -40,7 +40,13 @@ def script(request: Request) -> str:
     lines += ["", "# Load your site's modules here."]
     if not request.portable:
         lines.append(f"cd {_quoted(Path.cwd())} || exit")
-    lines += [*_run_folder(request, trials), "", *_launch(request, jobs[0], len(components))]
+    lines += [*_run_folder(request, trials), ""]
+    if any(option.startswith("--ntasks-per-node") for option in components[0]):
+        lines += [
+            "# Only the allocation needs this limit, which srun may warn of.",
+            'unset "${!SLURM_NTASKS_PER_NODE@}"',
+        ]
+    lines += _launch(request, jobs[0], len(components))
     if request.preemptible:
         lines += [
             "status=$?",

@@ -99,6 +99,7 @@ def train_beyond(slurm, folder, job, step):
     assert slurm.state(job) == "RUNNING", output(folder)
 
 
+@pytest.mark.timeout(600)
 def test_the_preemptible_job_survives_a_signal_and_a_requeue(slurm, folder):
     """First the warning before the time limit, then what Slurm does to a job that it pre-empts."""
     overrides = {"train.dtype": "float64", "train.log_every": 1, "train.patience": 1000, "train.epochs": 20}
@@ -137,6 +138,15 @@ def test_a_written_script_with_awkward_paths_and_uneven_nodes(slurm, folder, cli
     complete(slurm, folder, submit(slurm, folder, "job.sbatch"))
     pservers = ranks_by_role(folder, home / "$(run) *")["pserver"]
     assert sorted(Counter(rank["node"] for rank in pservers).values()) == [1, 1, 2]
+
+
+def test_a_heterogeneous_job_on_several_cpu_nodes(slurm, folder, click_log):
+    shell.write_job(folder / "job.toml", clicks.job(click_log, {"layout": {"pservers": 2, "workers": [{"ranks": 2}]}}))
+    script = shell.succeed(*MPIPS, "slurm", "job.toml", "--partition", "cpu", "--gpu-partition", "gpu", cwd=folder)
+    (folder / "job.sbatch").write_text(script)
+    complete(slurm, folder, submit(slurm, folder, "job.sbatch"))
+    nodes = {role: {rank["node"] for rank in own} for role, own in ranks_by_role(folder, "runs/job").items()}
+    assert len(nodes["pserver"]) == 2 and nodes["worker"] == {"gpu1"}
 
 
 def test_mpips_starts_its_own_ranks_inside_an_allocation(slurm, folder):
