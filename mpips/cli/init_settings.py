@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mpips.data.profile.table import Profile
 Sections = dict[str, dict[str, Any]]
 """A job's sections, by their dotted names."""
 ROLES = ("dense", "binned", "sparse", "lists", "ignore")
+_LINEAR_STEPS = 200
 
 
 def data_section(found: Profile) -> dict[str, Any]:
@@ -36,39 +37,59 @@ def data_section(found: Profile) -> dict[str, Any]:
     return {key: value for key, value in data.items() if value}
 
 
-def candidates(found: Profile) -> list[Sections]:
-    """Settings worth trying, the simplest first."""
-    linear, deep = _settings(found, "lr"), _settings(found, "wide_deep")
+def loss_of(found: Profile) -> Literal["logloss", "mse"]:
+    return "logloss" if found.binary else "mse"
+
+
+def linear(found: Profile, penalty: float) -> Sections:
+    """Runs to the optimum of the rows' summed loss plus `penalty` / 2 times the squared weights.
+
+    A step has all the rows, since l2 reaches only the ids of a step and would otherwise spare the rare ones.
+    """
+    optimizer = {
+        "name": "adam",
+        "lr": _rounded(0.3 * _scale(found)),
+        "l2": _rounded(penalty / found.rows),
+        "decay_rate": 0.1,
+        "decay_steps": _LINEAR_STEPS,
+    }
+    return {
+        "model": {"name": "lr"},
+        "train": {"loss": loss_of(found), "epochs": _LINEAR_STEPS, "batch_size": found.rows, "eval_every_steps": 10},
+        "optimizer.dense": optimizer,
+        "optimizer.sparse": optimizer,
+    }
+
+
+def deep_models(found: Profile) -> list[str]:
+    """Those worth trying."""
     ids = [verdict for verdict in found.verdicts.values() if verdict.roles in (("sparse",), ("lists",))]
-    return [linear, deep, *([_settings(found, "deepfm")] if len(ids) > 1 else [])]
+    return ["wide_deep", "deepfm"] if len(ids) > 1 else ["wide_deep"]
 
 
-def _settings(found: Profile, model: str) -> Sections:
-    linear = model == "lr"
-    # An MLP needs many steps. A linear model gains more from steps with little noise.
-    batch_size = min(2 ** max(round(math.log2(found.rows / 100)), 5) * (8 if linear else 1), 1024)
+def deep(found: Profile, model: str) -> Sections:
+    batch_size = min(2 ** max(round(math.log2(found.rows / 100)), 5), 1024)
     per_epoch = math.ceil(found.rows / batch_size)
-    # Labels are not rescaled, so the gradients, and the weights that a linear model needs, grow with them.
-    scale = 1.0 if found.binary else 2 * float(np.sqrt(np.nanmean(found.targets**2)))
-    stride = scale if linear else 1.0
     train = {
-        "loss": "logloss" if found.binary else "mse",
+        "loss": loss_of(found),
         "epochs": max(3000 // per_epoch, 50) if found.complete else 5,
         "batch_size": batch_size,
         "eval_every_steps": max(per_epoch // 2, 30) if found.complete else None,
         "monitor": "logloss" if found.binary else "rmse",
         "patience": 5 if found.complete else 1,
     }
+    accumulator = _rounded(8 * (_scale(found) / batch_size) ** 2)
     return {
-        "model": {"name": model} | ({} if linear else {"embedding_dim": 8, "hidden": [64, 32], "dropout": 0.2}),
+        "model": {"name": model, "embedding_dim": 8, "hidden": [64, 32], "dropout": 0.2},
         "train": {key: value for key, value in train.items() if value},
-        "optimizer.dense": {"name": "adam", "lr": _rounded(0.01 * stride if linear else 0.001)},
-        "optimizer.sparse": {
-            "name": "adagrad",
-            "lr": _rounded((0.06 if linear else 0.05) * stride),
-            "initial_accumulator": _rounded((40 if linear else 8) * (scale / batch_size) ** 2),
-        },
+        "optimizer.dense": {"name": "adam", "lr": 0.001},
+        "optimizer.sparse": {"name": "adagrad", "lr": 0.05, "initial_accumulator": accumulator},
     }
+
+
+def _scale(found: Profile) -> float:
+    """Labels are not rescaled, so the gradients, and the weights that a linear model needs, grow with them."""
+    return 1.0 if found.binary else 2 * float(np.sqrt(np.nanmean(found.targets**2)))
 
 
 def _rounded(number: float) -> float:

@@ -21,11 +21,16 @@ _ABOUT_KEYS = {
     "missing": "the usual markers, and the words found among numbers",
     "positive": "counts as 1; --positive chooses otherwise",
     "gauc_by": "also report the AUC within each user's rows",
-    "bins": "few enough to leave each bin some rows of every outcome",
+    "bins": "suits the number of rows with the rarer outcome",
     "epochs": "at most",
     "batch_size": "suits the number of rows",
     "patience": "evaluations without a gain; then training stops and keeps the best model",
     "initial_accumulator": "slows ids that were seen only a few times",
+}
+_ABOUT_LINEAR = {
+    "batch_size": "all the rows, so that l2 reaches every id at every step",
+    "l2": "keeps the weights small, most of all those of rare ids",
+    "decay_rate": "lr falls to this share over decay_steps",
 }
 
 
@@ -40,16 +45,17 @@ def job_text(found: Profile, data: Mapping[str, Any], choice: Sections, why: str
     lines += ["", "[data]", *_data(found, data)]
     for name, keys in data.get("column", {}).items():
         lines += ["", f"[data.column.{_value(name)}]", *(_line(key, value, None) for key, value in keys.items())]
+    about = _ABOUT_LINEAR if choice["model"]["name"] == "lr" else _ABOUT_KEYS
     for section, keys in choice.items():
         lines += ["", f"[{section}]", *(_comment(why) if section == "model" else [])]
-        lines += [_line(key, value, _ABOUT_KEYS.get(key)) for key, value in keys.items()]
+        lines += [_line(key, value, about.get(key)) for key, value in keys.items()]
     lines += ["", "# More ranks train the same model.", "# [layout]", "# trainers = 2", "# pservers = 1", ""]
     return "\n".join(lines)
 
 
 def _data(found: Profile, data: Mapping[str, Any]) -> Iterator[str]:
     about = dict(_ABOUT_KEYS)
-    about["valid"] = "held out, to know when to stop"
+    about["valid"] = "held out, to judge the model"
     if found.in_time_order:
         about["valid"] = f"the newest rows, since they are in the order of {quoted(found.in_time_order)}"
     about["label"] = "numbers to predict. For a yes/no question, use --positive"

@@ -117,6 +117,31 @@ def test_a_small_table_trains_as_well_as_tuned_logistic_regression():
     assert train()["test"]["auc"] > max(metrics.roc_auc_score(test.target, each) for each in scores) - 0.005
 
 
+@pytest.mark.parametrize("spread", [0.15, 1.5], ids=["weak signal", "strong signal"])
+def test_without_interactions_the_job_is_tuned_logistic_regression(spread):
+    rng, rows = np.random.default_rng(0), 6000
+    ids = rng.zipf(1.3, (rows, 6)) % 500
+    logits = rng.normal(0, spread, (500, 6))[ids, np.arange(6)].sum(1)
+    frame = pd.DataFrame({f"{name}_id": ids[:, n] for n, name in enumerate("abcd")})
+    frame["tags"] = [f"e{first}|f{second}" for first, second in ids[:, 4:]]
+    frame["y"] = y = (rng.logistic(size=rows) < logits - np.median(logits)).astype(int)
+    frame[3000:].to_csv("test.csv", index=False)
+    assert init(frame[:3000], test=["test.csv"], trials=True)["model"]["name"] == "lr"
+    x = preprocessing.OneHotEncoder().fit_transform(ids)
+    models = (linear_model.LogisticRegression(C=c).fit(x[:3000], y[:3000]) for c in (0.01, 0.03, 0.1, 0.3, 1, 3))
+    scores = [model.predict_proba(x[3000:])[:, 1] for model in models]
+    assert train()["test"]["auc"] > max(metrics.roc_auc_score(y[3000:], each) for each in scores) - 0.005
+    # With no rows held out, both are fitted on the same ones.
+    whole = mpips.train("jobs/job.toml", "whole", {"data.valid": "test.csv", "layout.threads": 1}).summary
+    assert whole["test"]["logloss"] < min(metrics.log_loss(y[3000:], each) for each in scores) + 0.005
+
+
+def test_trials_with_two_labels_and_gaps_in_one():
+    frame = mixed(400)[["age", "city", "y"]]
+    init(frame.assign(z=(frame.age > 70).astype("Int64").mask(frame.index % 3 == 0)), ["y", "z"], trials=True)
+    assert train()["valid"]["z"]["auc"] > 0.95
+
+
 def test_large_numbers_to_predict():
     rng = np.random.default_rng(0)
     area, town = rng.uniform(30, 200, 1000), rng.integers(0, 3, 1000)

@@ -147,9 +147,9 @@ def _likelier_positive(counts: Counter[str], numeric: bool) -> str:
 
 
 def _bins_for(rows: int, labels: np.ndarray, binary: bool) -> int:
-    """Few enough that a bin holds some rows of the rarer class."""
+    """More with more rows of the rarer class. Too many do less harm than too few."""
     rate = float(np.nanmean(labels)) if binary else 0.5
-    return int(np.clip(np.cbrt(rows * min(rate, 1 - rate)), 4, 100))
+    return int(np.clip(2 * np.cbrt(rows * min(rate, 1 - rate)), 20, 100))
 
 
 def _by_format(cells: Cells, verdict: Verdict, format: str) -> Verdict:
