@@ -7,8 +7,10 @@ import bisect
 import csv
 import io
 import json
+import math
 import re
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +57,10 @@ class Model:
         return dict(zip(self.spec["outputs"], scores, strict=True))
 
     def raw_id(self, value: Any) -> int:
-        if isinstance(value, float):
-            whole = value.is_integer() and -(2**63) <= value < 2**64
-            value = int(value) if whole else None if np.isnan(value) else value
+        if isinstance(value, float | Decimal):
+            whole = -(2**63) <= value < 2**64 and value == int(value)
+            value = int(value) if whole else None if math.isnan(value) else value
+        value = value.decode() if isinstance(value, bytes) else value
         text = "" if value is None else str(value).strip(" \t\n\v\f\r\xa0")
         integer = len(text) < 24 and re.fullmatch(self.spec["ids"]["integer"], text)
         if integer and -(2**63) <= int(integer[1]) < 2**64:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from mpips.errors import JobError, suggest
 
+_NAME_THEM = " If it has no header, name its columns in data.columns."
+
 
 def loose(name: str) -> str:
     """What two spellings of one name have in common: case and word separators do not count."""
@@ -38,9 +40,11 @@ class Header:
     """The column names of one file.
 
     Where each row names its own columns, spelling must be `exact`: a row that lacks "a" may well have "A".
+    `advice` ends the message about a column that is absent and like no other.
     """
 
-    def __init__(self, names: Iterable[str], source: str, exact: bool = False) -> None:
+    def __init__(self, names: Iterable[str], source: str, exact: bool = False, advice: str = _NAME_THEM) -> None:
+        self._advice = advice
         self.names, self._source, self._key = list(names), source, str if exact else loose
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
@@ -57,7 +61,7 @@ class Header:
     def require(self, name: str, key: str = "") -> int:
         """The place of a column that must be there. `key` is the setting that names it."""
         if (place := self.find(name)) is None:
-            advice = suggest(name, self.names) or " If it has no header, name its columns in data.columns."
+            advice = suggest(name, self.names) or self._advice
             raise JobError(
                 f"{self._source} has no column {quoted(name)}{key and f' (data.{key})'}. "
                 f"It has {listing(self.names)}.{advice}"

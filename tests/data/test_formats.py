@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -180,3 +181,19 @@ def test_criteo_over_several_chunks_matches_pandas(tmp_path):
         new = loaded.batch_like(write(tmp_path, "new.tsv", unlabeled.to_csv(sep="\t", header=False, index=False)))
         np.testing.assert_array_equal(new.ids, batch.ids[:5])
         np.testing.assert_array_equal(new.dense, batch.dense[:5])
+
+
+@pytest.mark.parametrize("scale", [0, 2, 9])
+def test_whole_decimals_are_integer_ids(tmp_path, scale):
+    ids = [0, 17, 100, -5, 2**53 + 1]
+    column = pa.array([*map(Decimal, ids), None], pa.decimal128(38, scale))
+    pq.write_table(pa.table({"label": [0, 1] * 3, "user": column}), file := tmp_path / "rows.parquet")
+    assert load(tmp_path, file, sparse="user").batch().ids[:, 0].tolist() == [*(n % 2**64 for n in ids), MISSING_ID]
+
+
+def test_a_column_that_went_into_folder_names(tmp_path):
+    table = pa.table({"label": [0, 1], "day": [3, 4]})
+    loaded = load(tmp_path, table, sparse="day")
+    pq.write_to_dataset(table, tmp_path / "parts", partition_cols=["day"])
+    with pytest.raises(JobError, match="day=3 is not a column"):
+        loaded.like(tmp_path / "parts")

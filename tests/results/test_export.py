@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -86,12 +87,15 @@ def test_the_id_rule_vectors_and_awkward_names(tmp_path):
         "label": np.arange(count) % 2,
         "../a b": texts,
         "real": [1.0, 2.5, None, -9.0, 1e30, float("nan"), -3.0] * 2,
+        "decimal": pa.array([Decimal(n % 4) for n in range(count)], pa.decimal128(38, 9)),
+        "bytes": [b"a", "é".encode()] * 7,
         "x": ["1e3", "yes", "?", "-9", "-2.5", " 4 ", "-9.0"] * 2,
         "vector": [None, *rng.normal(size=(count - 1, 3)).tolist()],
         "items": [texts[start:] for start in range(count)],
     }
     pq.write_table(pa.table(columns), file := tmp_path / "rows.parquet")
-    data = {"train": file, "sparse": ["../a b", "real"], "dense": ["x", "vector"], "binned": "x", "lists": "items"}
+    data = {"train": file, "sparse": ["../a b", "real", "decimal", "bytes"], "dense": ["x", "vector"]}
+    data |= {"binned": "x", "lists": "items"}
     data |= {"missing": ["?", -9], "cache": tmp_path / "cache", "column": {"items": {"max_len": 5}}}
     assert_serves_alike({"data": data, "tables": {"init_std": 0.3}}, file, tmp_path)
 

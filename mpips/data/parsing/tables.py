@@ -51,6 +51,9 @@ def values_of(array: Any) -> Values:
         return Text.of(["False", "True", ""]).take(np.where(missing, 2, to_numpy(array.cast(pa.uint8()), np.uint8)))
     if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
         array = array.cast(pa.large_string())
+    if pa.types.is_decimal(kind):
+        # Warehouses export ids as decimals with a scale, which Arrow spells 17.000000000, or 0E-9 for zero.
+        array = pc.replace_substring_regex(array, r"^(?:(-?\d+)\.0+|(0)E[-+]\d+)$", r"\1\2")
     if not len(array):
         return Text.of([])
     array = array.cast(pa.large_binary())
@@ -70,10 +73,11 @@ class TypedTable(abc.ABC):
 
     format = "in-memory"
     unit = "row"
+    _advice = ""
 
     def __init__(self, name: str, names: Sequence[str]) -> None:
         self.notes: list[str] = []
-        self._name, self._header = name, Header(names, name)
+        self._name, self._header = name, Header(names, name, advice=self._advice)
 
     @abc.abstractmethod
     def _batches(self, places: Sequence[int], rows: int) -> Iterator[Sequence[Any]]:
@@ -135,6 +139,7 @@ def unreadable(name: str, error: Exception) -> JobError:
 
 class ParquetFile(TypedTable):
     format = "parquet"
+    _advice = " A folder name such as day=3 is not a column."
 
     def __init__(self, path: Path, name: str) -> None:
         import pyarrow.parquet
