@@ -1,6 +1,7 @@
 """The errors that mpips reports as one message, without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
 
 
@@ -28,6 +29,14 @@ class Stopped(RunError):
     """A signal asked the run to stop, and it has written a checkpoint to resume from."""
 
     exit_status = 75
+
+
+def require(module: str, extra: str) -> None:
+    """For an optional dependency."""
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        raise JobError(f"This needs {module}. Install it with: pip install 'mpips[{extra}]'") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

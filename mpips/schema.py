@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,10 @@ class Schema:
     def dense_width(self) -> int:
         return sum(column.width for column in self.dense)
 
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.dense] + [column.name for column in (*self.singles, *self.lists)]
+
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Schema:
         """The inverse of `dataclasses.asdict`."""
@@ -60,6 +65,17 @@ class Schema:
             tuple(IdColumn(**column) for column in saved["singles"]),
             tuple(IdColumn(**column) for column in saved["lists"]),
         )
+
+
+@dataclass(frozen=True)
+class Owners:
+    """Whose the columns of a federation's schema are. Each party knows only its own by their real names."""
+
+    parties: tuple[str, ...]
+    label_party: str
+    of_column: Mapping[str, str]
+    pooled: Callable[[list[str]], list[str]]
+    """From the columns that a party finds for a name or a glob, to those that all parties find."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import tomllib
 import pytest
 
 import mpips
-from mpips import nn
+from mpips import api, nn
 from mpips.job.loading import load
 from mpips.models import BUILT_IN
 from tests.support import shell
@@ -87,6 +87,14 @@ def test_the_quick_start(clone):
     assert first > 0.9 and second == pytest.approx(first, abs=1e-4)
     names = runpy.run_path("script.py")
     assert names["metrics"]["auc"] > 0.9 and names["scores"].shape == (16_281,) and names["vectors"].all()
+
+
+def test_the_federations_model(clone):
+    (clone / "mine.py").write_text(snippets("federation", "python")[0])
+    job = (clone / "jobs/federated.toml").read_text().partition("[model]")[0]
+    (clone / "jobs/mine.toml").write_text(job)
+    plan = api.describe("jobs/mine.toml", {"model.name": "mine.py:build"})
+    assert [each["shape"] for each in plan["crossings"]] == ["[rows, 8]"] * 2
 
 
 def test_the_model_that_the_manual_writes(clone):

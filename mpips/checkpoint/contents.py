@@ -9,7 +9,7 @@ from mpips.errors import JobError
 from mpips.graph.graph import Graph
 
 
-def describe(path: Path, *, verify: bool) -> dict[str, Any]:
+def describe(path: Path, party: str | None = None, *, verify: bool) -> dict[str, Any]:
     """The model of the run at `path`, and the state of each checkpoint. With `verify`, every checksum is read."""
     problems: dict[str, str | None] = {}
     for folder in [folders.folder_of(path, step) for step in folders.steps_in(path)] or [folders.model_of(path).folder]:
@@ -21,9 +21,8 @@ def describe(path: Path, *, verify: bool) -> dict[str, Any]:
     if damage := [problem for problem in problems.values() if problem]:
         whole = [name for name, problem in problems.items() if not problem]
         raise JobError("\n".join([*damage, f"Whole checkpoints: {', '.join(whole) or 'none'}."]))
-    checkpoint = folders.model_of(path)
+    checkpoint = folders.model_of(path, party)
     header, graph = checkpoint.header, Graph.from_json(checkpoint.header.graph)
-    widths = {name: op.attrs["width"] for op in graph.of_kind("lookup") for name in op.attrs["tables"]}
     return {
         "checkpoint": str(checkpoint.folder),
         "checkpoints": list(problems),
@@ -31,6 +30,7 @@ def describe(path: Path, *, verify: bool) -> dict[str, Any]:
         "step": header.progress.step,
         "samples": header.progress.samples,
         "valid": header.progress.valid,
+        "party": header.party,
         "model": header.job["model"],
         "labels": list(graph.logits),
         "dtype": header.job["train"]["dtype"],
@@ -41,6 +41,6 @@ def describe(path: Path, *, verify: bool) -> dict[str, Any]:
             name: {"width": width, "rows": sum(shard.rows[name] for shard in header.shards)}
             | {"counted": sum(shard.counts.get(name, 0) for shard in header.shards)}
             | {"evicted": header.progress.evicted.get(name, 0)}
-            for name, width in widths.items()
+            for name, width in graph.table_widths.items()
         },
     }

@@ -2,17 +2,19 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from mpips.checkpoint.header import Header
 from mpips.errors import JobError
 from mpips.graph.graph import Graph
 from mpips.graph.values import show
+from mpips.job.loading import leaves
+from mpips.job.parties import restored
 from mpips.job.settings import Job
 from mpips.plan.planner import Plan
 
-_MAY_CHANGE = ("layout", "checkpoint", "train.epochs", "train.max_steps", "train.timeout")
+_MAY_CHANGE = ("layout", "checkpoint", "parties", "train.epochs", "train.max_steps", "train.timeout")
 _LOGGING = ("train.log_every", "train.trace", "train.tensorboard")
 _JUDGED_BY_CONTENT = ("data.train", "data.valid", "data.test", "data.cache", "model.name")
 _ADVICE = "A resumed run may change only its layout, checkpointing, logging, timeout, epochs and max_steps"
@@ -21,7 +23,7 @@ _ADVICE = "A resumed run may change only its layout, checkpointing, logging, tim
 def check_resume(saved: Header, job: Job, graph: Graph, fingerprints: Mapping[str, str]) -> None:
     """Files may have moved, so the data and the model's source count by what they hold."""
     # Validating again gives an older checkpoint the defaults of keys that were added since.
-    before, after = (dict(_leaves(each.as_dict())) for each in (Job.model_validate(saved.job), job))
+    before, after = (dict(leaves(each.as_dict())) for each in (restored(saved.job), job))
     changes = [
         f"{key} was {_shown(before.get(key))}, and is now {_shown(after.get(key))}"
         for key in before | after
@@ -41,7 +43,7 @@ def check_resume(saved: Header, job: Job, graph: Graph, fingerprints: Mapping[st
 
 
 def check_warm_start(saved: Header, job: Job, plan: Plan) -> None:
-    before, old_graph = Job.model_validate(saved.job), Graph.from_json(saved.graph)
+    before, old_graph = restored(saved.job), Graph.from_json(saved.graph)
     old, new = _shapes(old_graph), _shapes(plan.model)
     changes = [
         f"{name} was {old[name]}, and is now {new[name]}" for name in new if old.get(name, new[name]) != new[name]
@@ -50,16 +52,11 @@ def check_warm_start(saved: Header, job: Job, plan: Plan) -> None:
         was, now = (getattr(each.optimizer, kind).name for each in (before, job))
         if was != now:
             changes.append(f'optimizer.{kind}.name was "{was}", whose state "{now}" cannot use')
-    if not old.keys() & new.keys():
+    if new and not old.keys() & new.keys():
         changes.append("the two models have no table or parameter in common")
     if changes:
         more = f"; and {len(changes) - 3} more" if changes[3:] else ""
         raise JobError(f"Cannot warm-start from {job.checkpoint.warm_start}: {'; '.join(changes[:3])}{more}.")
-
-
-def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
 
 
 def _shown(value: Any) -> str:
@@ -68,12 +65,11 @@ def _shown(value: Any) -> str:
 
 def _computation(graph: Graph) -> list[str]:
     """Without the blocks, which only say where ops may run."""
-    return [str(dataclasses.replace(op, place=type(op.place)())) for op in graph.ops] + [repr(graph.logits)]
+    return [str(dataclasses.replace(op, place=type(op.place)())) for op in graph.ops] + [
+        repr((graph.logits, graph.exports))
+    ]
 
 
 def _shapes(graph: Graph) -> dict[str, str]:
     shapes = {f'"{op.attrs["name"]}"': show(op.attrs["shape"]) for op in graph.of_kind("parameter")}
-    lookups = graph.of_kind("lookup")
-    return shapes | {
-        f'the table "{name}"': f"{op.attrs['width']} wide" for op in lookups for name in op.attrs["tables"]
-    }
+    return shapes | {f'the table "{name}"': f"{width} wide" for name, width in graph.table_widths.items()}

@@ -1,8 +1,10 @@
 """A run's checkpoints on disk. Each is written aside and then renamed, so it is whole or absent."""
 
+import contextlib
 import re
 import shutil
-from collections.abc import Collection
+import tomllib
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from mpips.checkpoint import files
@@ -18,6 +20,11 @@ def draft_of(run: Path, step: int) -> Path:
     return folder_of(run, step).with_suffix(".partial")
 
 
+def confirmation_of(run: Path) -> Path:
+    """Exists once all parties of a federation have had a checkpoint of the same step."""
+    return run / "checkpoints" / ".confirmed"
+
+
 def steps_in(run: Path) -> list[int]:
     names = (re.fullmatch(r"step-([0-9]+)", path.name) for path in (run / "checkpoints").glob("step-*"))
     return sorted(int(name[1]) for name in names if name)
@@ -30,8 +37,8 @@ def remove_leftovers(run: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def publish(run: Path, step: int, keep: int, besides: Collection[int | None]) -> None:
-    """Makes the draft a checkpoint, and only then removes all but the `keep` newest and those `besides`.
+def publish(run: Path, step: int, keep: int, besides: Collection[int | None], confirm: Callable[[Path], None]) -> None:
+    """Makes the draft a checkpoint, and once `confirm` returns, removes all but the `keep` newest and those `besides`.
 
     Checkpoints from this step on are ones that resuming had to pass over, so they go too.
     """
@@ -42,6 +49,7 @@ def publish(run: Path, step: int, keep: int, besides: Collection[int | None]) ->
         draft_of(run, step).rename(folder_of(run, step))
         files.sync(run / "checkpoints")
         files.sync(run)
+        confirm(run)
         _retire(run, [each for each in earlier[::-1][keep - 1 :] if each not in besides])
     remove_leftovers(run)
 
@@ -51,8 +59,28 @@ def _retire(run: Path, steps: Collection[int]) -> None:
         folder_of(run, step).rename(folder_of(run, step).with_suffix(".old"))
 
 
-def model_of(path: Path) -> Checkpoint:
-    """The checkpoint that `path` is, or the one that holds the model of the run at `path`."""
+def parts_of(path: Path, party: str | None = None) -> list[Path]:
+    """`path`, or in a federation's run the folder of `party`, or of each party, the one with the label first."""
+    has_label = {}
+    for file in sorted(path.glob("*/job.toml")):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            own = tomllib.loads(file.read_text(encoding="utf-8"))["parties"][file.parent.name]
+            has_label[file.parent] = bool(own["data"]["label"])
+    if party and has_label and path / party not in has_label:
+        raise JobError(f'{path} holds no party "{party}", only {" and ".join(each.name for each in has_label)}.')
+    chosen = [each for each in has_label if party in (None, each.name)]
+    return sorted(chosen, key=lambda each: not has_label[each]) or [path]
+
+
+def model_of(path: Path, party: str | None = None) -> Checkpoint:
+    """The checkpoint that `path` is, or the one that holds the model of the run at `path`, or `party`'s part of it."""
+    checkpoint = _model_in(parts_of(path, party)[0])
+    if party not in (None, checkpoint.header.party):
+        raise JobError(f'{path} does not hold the party "{party}", but {checkpoint.header.party or "no party at all"}.')
+    return checkpoint
+
+
+def _model_in(path: Path) -> Checkpoint:
     if not path.is_dir():
         raise JobError(f"{path} is not a folder. Give a run's folder, or one of its checkpoints.")
     if (path / "model.h5").exists() or any(path.glob("tables-*.h5")):

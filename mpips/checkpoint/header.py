@@ -31,6 +31,8 @@ class Progress:
     evicted: dict[str, int] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
     """Of the train, valid and test rows."""
+    federation: int | None = None
+    """A random number that the parts of one federated run have in common."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,7 @@ class Header:
     transforms: str
     progress: Progress
     shards: tuple[ShardFile, ...]
+
+    @property
+    def party(self) -> str | None:
+        return self.job.get("party")

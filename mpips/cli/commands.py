@@ -12,19 +12,23 @@ import typer
 import mpips
 from mpips.cli import terminal
 from mpips.comm import library, signals
-from mpips.errors import Error, JobError, Stopped
+from mpips.errors import Error, JobError, Stopped, require
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file (TOML).")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one checkpoint's.")]
-Files = Annotated[list[str], typer.Option("--data", metavar="FILES", help="Files, globs or folders.")]
+Files = Annotated[
+    list[str], typer.Option("--data", metavar="FILES", help="Files, globs or folders. For each party: NAME=FILES.")
+]
 MoreFiles = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]  # A shell expands `--data *.csv`.
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Overrides a job key, as in layout.trainers=3. Repeatable."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Party = Annotated[str | None, typer.Option(metavar="NAME", help="Only this party of a federation.")]
+_TOOK_PART = "Took part in scoring {:,} rows. Only the party with the label sees the scores."
 
 
 def run() -> None:
@@ -57,6 +61,16 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     return parse_assignments(assignments or [])
 
 
+def _data(run: Any, words: list[str]) -> list[str] | dict[str, list[str]]:
+    """The files of `--data`, by party if they are given as NAME=FILES."""
+    by_party: dict[str, list[str]] = {}
+    for name, _, files in (word.partition("=") for word in words):
+        if name not in run._parties or not files:
+            return words
+        by_party.setdefault(name, []).append(files)
+    return by_party
+
+
 @app.command()
 def init(
     data: Annotated[list[str], typer.Argument(metavar="DATA", help="Training files, globs or folders.")],
@@ -86,22 +100,22 @@ def train(
         bool, typer.Option("--resume", help="Go on from the newest whole checkpoint, if there is one.")
     ] = False,
     restarts: Annotated[int, typer.Option(min=0, metavar="N", help="Resume up to N times after a rank fails.")] = 0,
+    party: Party = None,
     assignments: Assignments = None,
 ) -> None:
     """Train, evaluate and checkpoint a model."""
     signals.hold(signal.SIGUSR1)  # Already now: importing the rest takes a while.
-    finished = mpips.train(job, out, _overrides(assignments), resume=resume, restarts=restarts)
+    finished = mpips.train(job, out, _overrides(assignments), resume=resume, restarts=restarts, party=party)
     terminal.say(terminal.outcome(finished.summary, os.path.relpath(finished.path)))
 
 
 @app.command()
-def prepare(job: JobFile, assignments: Assignments = None) -> None:
+def prepare(job: JobFile, party: Party = None, assignments: Assignments = None) -> None:
     """Parse a job's data into the cache, ahead of training."""
     from mpips import api
 
-    prepared = api.prepare(job, _overrides(assignments))
-    parts = {name: getattr(prepared, name) for name in ("train", "valid", "test")}
-    terminal.say("Prepared " + ", ".join(f"{part.rows:,} {name} rows" for name, part in parts.items() if part))
+    counts = api.prepare(job, _overrides(assignments), party)
+    terminal.say("Prepared " + ", ".join(f"{rows:,} {part} rows" for part, rows in counts.items()))
 
 
 @app.command()
@@ -109,49 +123,61 @@ def plan(
     job: JobFile,
     as_json: AsJson = False,
     svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the stages and the timeline.")] = None,
+    party: Party = None,
     assignments: Assignments = None,
 ) -> None:
     """Show roles, boundaries, memory and the schedule. Starts no rank."""
     from mpips import api
     from mpips.cli.plan_text import as_text
-    from mpips.plan.description import describe
     from mpips.results.plan_picture import draw
 
-    loaded, prepared, made = api.plan(job, _overrides(assignments))
-    description = describe(made, loaded, prepared.train.longest_lists)
-    if svg:
+    description = api.describe(job, _overrides(assignments), party)
+    plans = description.get("parties", {"": description})
+    for name, own in plans.items() if svg else ():
+        file = Path(f"{svg.with_suffix('')}-{name}{svg.suffix}" if svg and len(plans) > 1 else str(svg))
         try:
-            svg.write_text(draw(description), encoding="utf-8")
+            file.write_text(draw(own), encoding="utf-8")
         except OSError as error:
-            raise JobError(f"Cannot write {svg}: {error.strerror}.") from None
+            raise JobError(f"Cannot write {file}: {error.strerror}.") from None
     terminal.say(json.dumps(description, indent=2) if as_json else as_text(description))
 
 
 @app.command()
 def evaluate(
-    run: RunFolder, files: Files, more: MoreFiles = None, as_json: AsJson = False, assignments: Assignments = None
+    run: RunFolder,
+    files: Files,
+    more: MoreFiles = None,
+    as_json: AsJson = False,
+    party: Party = None,
+    assignments: Assignments = None,
 ) -> None:
     """Measure a saved model on labeled data."""
     from mpips import api
     from mpips.runtime.metrics import describe
 
-    metrics = api.measure(api.Run(run), [*files, *(more or [])], _overrides(assignments))
-    terminal.say(json.dumps(metrics, indent=2) if as_json else describe(metrics))
+    saved = api.Run(run, party)
+    metrics = api.measure(saved, _data(saved, [*files, *(more or [])]), _overrides(assignments))
+    if as_json:
+        terminal.say(json.dumps(metrics, indent=2))
+    else:
+        terminal.say(describe(metrics) if saved._has_label else _TOOK_PART.format(metrics["rows"]))
 
 
 @app.command()
 def predict(
     run: RunFolder,
     files: Files,
-    out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE", help="A .csv or .parquet file.")],
     more: MoreFiles = None,
+    out: Annotated[Path | None, typer.Option("-o", "--out", metavar="FILE", help="A .csv or .parquet file.")] = None,
+    party: Party = None,
     assignments: Assignments = None,
 ) -> None:
     """Write a saved model's score for each row, in input order."""
     from mpips import api
 
-    rows = api.write_predictions(api.Run(run), [*files, *(more or [])], _overrides(assignments), out)
-    terminal.say(f"Wrote {rows:,} scores to {out}")
+    saved = api.Run(run, party)
+    rows = api.write_predictions(saved, _data(saved, [*files, *(more or [])]), _overrides(assignments), out)
+    terminal.say(f"Wrote {rows:,} scores to {out}" if saved._has_label else _TOOK_PART.format(rows))
 
 
 @app.command()
@@ -170,6 +196,7 @@ def slurm(
     sweep: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B", help="A job array, with a run for each value. Repeatable.")
     ] = None,
+    party: Party = None,
     assignments: Assignments = None,
 ) -> None:
     """Print an sbatch script that fits a job's layout."""
@@ -177,7 +204,7 @@ def slurm(
     from mpips.launch.slurm_request import Request
 
     where = partition, gpu_partition, time, nodes, mpi
-    terminal.say(script(Request(job, out, assignments or [], sweep or [], *where, preemptible, portable)))
+    terminal.say(script(Request(job, out, assignments or [], sweep or [], *where, preemptible, portable, party)))
 
 
 @app.command()
@@ -190,24 +217,26 @@ def doctor() -> None:
 
 @app.command()
 def export(
-    run: RunFolder, out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="A new or empty folder.")]
+    run: RunFolder,
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="A new or empty folder.")],
+    party: Party = None,
 ) -> None:
     """Write a saved model as ONNX, Parquet tables and transforms, to serve without mpips."""
     from mpips.results import export
 
-    export.export(run, out)
+    export.export(run, out, party)
     terminal.say(f"Wrote model.onnx, transforms.json and the tables to {out}")
 
 
 @app.command()
-def report(run: RunFolder) -> None:
+def report(run: RunFolder, party: Party = None) -> None:
     """Write RUN/report.html, a page of curves and metrics."""
-    from mpips.results.extras import require
-
     require("matplotlib", "report")
+    from mpips.checkpoint.folders import parts_of
     from mpips.results.report import write_report
 
-    terminal.say(f"Wrote {write_report(run)}")
+    for folder in parts_of(run, party):
+        terminal.say(f"Wrote {write_report(folder)}")
 
 
 @app.command()
@@ -215,13 +244,33 @@ def inspect(
     run: RunFolder,
     verify: Annotated[bool, typer.Option("--verify", help="Read every checksum of every checkpoint.")] = False,
     as_json: AsJson = False,
+    party: Party = None,
 ) -> None:
     """Show what a checkpoint holds."""
     from mpips.checkpoint.contents import describe
+    from mpips.checkpoint.folders import parts_of
     from mpips.cli.inspect_text import as_text
 
-    contents = describe(run, verify=verify)
-    terminal.say(json.dumps(contents, indent=2) if as_json else as_text(contents))
+    parts = [describe(folder, party, verify=verify) for folder in parts_of(run, party)]
+    contents = {"parties": {each["party"]: each for each in parts}} if parts[1:] else parts[0]
+    terminal.say(json.dumps(contents, indent=2) if as_json else "\n\n".join(map(as_text, parts)))
+
+
+@app.command()
+def certs(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The party's name in the job.")],
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="The folder for the three files.")],
+) -> None:
+    """Make a party's private key, self-signed certificate and secret file."""
+    from mpips.federation.credentials import create
+
+    files, fingerprint = create(name, out)
+    lines = [
+        f"[parties.{name}]",
+        *(f"{key} = {json.dumps(str(path), ensure_ascii=False)}" for key, path in files.items()),
+    ]
+    advice = f"# Give the other parties only the certificate. Its SHA-256 is\n# {fingerprint}"
+    terminal.say("\n".join([*lines, advice]))
 
 
 @app.command()

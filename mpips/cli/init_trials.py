@@ -15,8 +15,10 @@ from mpips.cli.init_ridge import best_penalty
 from mpips.cli.init_settings import Sections, deep, deep_models, linear, loss_of
 from mpips.data.profile.table import Profile
 from mpips.errors import RunError, Stopped
+from mpips.job.loading import load
 from mpips.job.settings import TrainSettings
 from mpips.runtime.metrics import Monitor
+from mpips.runtime.preparing import read_data
 
 _FEWEST_ROWS, _MOST_CELLS = 200, 8_000_000
 _HELD_OUT = 0.2
@@ -36,7 +38,7 @@ def choose(found: Profile, data: dict[str, Any], trials: bool) -> tuple[Sections
         job = {"data": data | {"valid": data["valid"] | {"fraction": _HELD_OUT}, "cache": str(Path(scratch, "cache"))}}
         log.info(f"Trying a few models on {1 - _HELD_OUT:.0%} of the rows; --no-trials skips this")
         with _quietly():
-            prepared = api.prepare(job, {"train.loss": loss})
+            prepared = read_data(load(job, {"train.loss": loss}))
         penalty = best_penalty(prepared, loss, in_time_order=bool(found.in_time_order))
         options = [linear(found, penalty), *(deep(found, model) for model in deep_models(found))]
         for number, option in enumerate(options):

@@ -9,10 +9,13 @@ from mpips.runtime.metrics import describe
 
 
 def as_text(contents: Mapping[str, Any]) -> str:
-    optimizers = contents["optimizers"]
+    optimizers, party = contents["optimizers"], contents["party"]
+    purpose = f" for {', '.join(contents['labels'])}" * bool(contents["labels"]) + f", the part of {party}" * bool(
+        party
+    )
     lines = [
         f"{contents['checkpoint']}: {len(contents['files'])} files, {show_bytes(sum(contents['files'].values()))}",
-        f"Model {contents['model']['name']} for {', '.join(contents['labels'])}, in {contents['dtype']}, "
+        f"Model {contents['model']['name']}{purpose}, in {contents['dtype']}, "
         f"with dense {optimizers['dense']} and sparse {optimizers['sparse']}",
         f"Step {contents['step']:,}, after {contents['samples']:,} samples",
         *([f"Valid: {describe(contents['valid'])}"] if contents["valid"] else []),

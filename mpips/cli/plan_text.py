@@ -11,9 +11,19 @@ _COLUMNS, _SLACK = 96, 3
 _MARKS = {"forward": "F", "backward": "B", "finish": "w", "request": "r", "update": "u"}
 _MARKS |= dict.fromkeys(("resolve", "serve", "apply"), "t")
 _OVERLAP = "Steps overlap, so a blank at either end may be work on the step before or after."
+_ALSO_CROSSES = "Besides these, only blinded keys and control frames cross: settings, column kinds, counts and steps."
 
 
 def as_text(plan: Mapping[str, Any]) -> str:
+    if "parties" not in plan:
+        return _one_world(plan)
+    rows = [(f"{t['from']} -> {t['to']}", t["name"], t["shape"], show_bytes(t["bytes"])) for t in plan["crossings"]]
+    crossing = table("What crosses between parties", [("parties", "tensor", "shape", "per step"), *rows])
+    parties = (f"Party {name}: {_one_world(own)}" for name, own in plan["parties"].items())
+    return "\n\n".join([*parties, f"{crossing}\n  {_ALSO_CROSSES}"])
+
+
+def _one_world(plan: Mapping[str, Any]) -> str:
     groups = [list(group) for _, group in itertools.groupby(plan["ranks"], lambda rank: rank["stage"])]
     shown = [rank for group in groups for rank in group[:_RANKS_PER_GROUP]]
     heading = (

@@ -56,7 +56,7 @@ class _Display(logging.Handler):
 
     def _advance(self, now: Mapping[str, Any]) -> None:
         first = self._first = self._first or now
-        text = f"step {now['step']:,}/{now['steps']:,}  loss {now['loss']:.4f}"
+        text = f"step {now['step']:,}/{now['steps']:,}" + (f"  loss {now['loss']:.4f}" if "loss" in now else "")
         if (seconds := now["seconds"] - first["seconds"]) > 0:
             left = round((now["steps"] - now["step"]) * seconds / (now["step"] - first["step"]))
             text += f"  {(now['samples'] - first['samples']) / seconds:,.0f} samples/s"
@@ -95,4 +95,7 @@ def outcome(summary: Mapping[str, Any], folder: str) -> str:
         where = f" of stage {slowest['stage']}" if slowest["stage"] else ""
         lines.append(f"Bottleneck: the {slowest['role']}s{where}, busy {slowest['busy']:.0%} of the time.")
     lines += [f"{part.title()}: {describe(summary[part])}" for part in ("valid", "test") if summary[part]]
+    if leakage := summary.get("leakage"):
+        methods = ", ".join(f"{method} {auc:.2f}" for method, auc in leakage.items() if method != "rows")
+        lines.append(f"Labels can be read from the gradients sent back with AUC: {methods} (0.5 is a guess)")
     return "\n".join([*lines, f"The run is in {folder}"])

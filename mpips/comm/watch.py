@@ -29,6 +29,8 @@ class Watch:
         self.name: Callable[[int], str] = "rank {}".format
         self.report: Callable[[Error], None] = print_error
         self.waited = 0.0
+        self.chores: list[Callable[[], None]] = []
+        """What else must go on between pieces of work, and during waits."""
         self._waiting_for: Callable[[], str] | None = None
         self._waiting_since = 0.0
         self._answers: dict[int, str | None] = {}
@@ -37,6 +39,8 @@ class Watch:
 
     def poke(self) -> None:
         """Called between pieces of work, or large sends would stall and roll calls go unanswered."""
+        for chore in self.chores:
+            chore()
         if self._communicator is None:
             return
         self._messages.match()

@@ -1,5 +1,6 @@
 """The ranks of one job."""
 
+import contextlib
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,9 @@ FIRST_TAG = 1
 """Lower tags are the world's own."""
 
 
-class _Bytes:
+class Bytes:
+    """For a message of unknown length."""
+
     array = np.empty(0, np.uint8)
 
     def resize(self, count: int) -> np.ndarray:
@@ -89,6 +92,24 @@ class World:
         self._teams.append(Team(communicator))
         return self._teams[-1]
 
+    @contextlib.contextmanager
+    def part(self, ranks: Sequence[int]) -> Iterator["World"]:
+        """A world of `ranks`, which has this one. All ranks call this, each with the group that it is in.
+
+        A failure in any part ends them all.
+        """
+        communicator = self._communicators[0].Split(ranks[0], self.rank)
+        part = World(communicator)
+        communicator.Free()
+        part.watch.report, part.watch.name, part.watch.timeout = self.watch.report, self.watch.name, self.watch.timeout
+        part.watch.chores.append(self.watch.poke)
+        try:
+            with part:
+                yield part
+        finally:
+            if part.size == self.size:  # What all ranks know of there, they know of here.
+                self._agreed = part._agreed
+
     def nodes(self, team: Team, *, sharing: bool) -> Nodes:
         """The team's ranks call this together, right after `team`."""
         self._nodes.append(nodes := Nodes(team, sharing=sharing))
@@ -137,6 +158,6 @@ class World:
             self.watch.wait([self.messages.send(rank, _OBJECTS, packed) for rank in ranks], what)
 
     def _receive(self, rank: int, what: str) -> Any:
-        packed = _Bytes()
+        packed = Bytes()
         self.watch.wait([self.messages.receive_unsized(rank, _OBJECTS, packed)], what)
         return pickle.loads(packed.array.data)

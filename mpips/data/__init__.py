@@ -5,9 +5,20 @@ parsed, so a rank that only reads batches starts faster.
 """
 
 from mpips.data.order import RowOrder
-from mpips.data.preparation import Prepared, fill_cache, prepare, prepare_like
+from mpips.data.preparation import Parsed, Prepared, fill_cache, parse, prepare, prepare_like
 from mpips.data.reader import Reader
 from mpips.data.rowset import RowSet
 from mpips.data.transforms import Transforms
 
-__all__ = ["Prepared", "Reader", "RowOrder", "RowSet", "Transforms", "fill_cache", "prepare", "prepare_like"]
+__all__ = [
+    "Parsed",
+    "Prepared",
+    "Reader",
+    "RowOrder",
+    "RowSet",
+    "Transforms",
+    "fill_cache",
+    "parse",
+    "prepare",
+    "prepare_like",
+]

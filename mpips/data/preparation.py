@@ -43,6 +43,39 @@ class Prepared:
     test: RowSet | None
 
 
+@dataclass(frozen=True)
+class Parsed:
+    """The rows of a job's files, before any are held out."""
+
+    settings: DataSettings
+    cache: Cache
+    roles: Roles
+    request: Request
+    binary: bool
+    classes: tuple[tuple[str, ...], ...]
+    parts: dict[str, RowSet]
+    """Those of train, valid and test that have files of their own."""
+
+    def held_out(self, rows: RowSet, seed: int) -> dict[str, RowSet]:
+        """The parts that the job makes of its training rows."""
+        parts = {"train": rows}
+        for part, split in self.settings.splits.items():
+            parts["train"], parts[part] = hold_out(parts["train"], part, split, rows.rows, seed, self.cache)
+        return parts
+
+    def fitted(self, parts: Mapping[str, RowSet]) -> Prepared:
+        train, roles = parts["train"], self.roles
+        name = f"fit-{digest_of(train.fingerprint, roles.standardized, roles.bins)}"
+        statistics = Statistics.from_dict(self.cache.value_for(name, lambda: fit(train, roles)))
+        if (fill := self.settings.dense_fill) is not None:
+            logged = math.copysign(math.log1p(abs(fill)), fill)
+            fills = (logged if column.log else fill for column in roles.columns.dense for _ in range(column.width))
+            statistics = dataclasses.replace(statistics, means=tuple(fills))
+        fitted = statistics, roles.standardized, roles.bins
+        transforms = Transforms(roles.schema, self.request, self.binary, self.classes, *fitted)
+        return Prepared(transforms, train, parts.get("valid"), parts.get("test"))
+
+
 def fill_cache(settings: DataSettings, *, share: tuple[int, int] = (0, 1), notify: Notify) -> None:
     """Parses the files whose number leaves the remainder `share[0]` when divided by `share[1]`."""
     index, count = share
@@ -56,6 +89,11 @@ def fill_cache(settings: DataSettings, *, share: tuple[int, int] = (0, 1), notif
 
 def prepare(settings: DataSettings, *, loss: str, seed: int, notify: Notify) -> Prepared:
     """Parses what is not cached, holds rows out, and fits the transforms on the rest."""
+    parsed = parse(settings, loss=loss, notify=notify)
+    return parsed.fitted(parsed.parts | parsed.held_out(parsed.parts["train"], seed))
+
+
+def parse(settings: DataSettings, *, loss: str, notify: Notify) -> Parsed:
     if settings.gauc_by and loss != "logloss":
         raise JobError(f'data.gauc_by has no effect with train.loss = "{loss}", since AUC needs yes/no labels.')
     cache, roles, work = _plan(settings)
@@ -70,20 +108,7 @@ def prepare(settings: DataSettings, *, loss: str, seed: int, notify: Notify) -> 
     for own in entries.values():
         check_labels(own, roles.columns, classes, binary)
     _note_short_lists(entries["train"], roles, notify)
-
-    total = rowsets["train"].rows
-    for part, split in settings.splits.items():
-        rowsets["train"], rowsets[part] = hold_out(rowsets["train"], part, split, total, seed, cache)
-    train = rowsets["train"]
-    name = f"fit-{digest_of(train.fingerprint, roles.standardized, roles.bins)}"
-    statistics = Statistics.from_dict(cache.value_for(name, lambda: fit(train, roles)))
-    if (fill := settings.dense_fill) is not None:
-        logged = math.copysign(math.log1p(abs(fill)), fill)
-        fills = tuple(logged if column.log else fill for column in roles.columns.dense for _ in range(column.width))
-        statistics = dataclasses.replace(statistics, means=fills)
-    request = _for_other_files(work["train"][1])
-    transforms = Transforms(roles.schema, request, binary, classes, statistics, roles.standardized, roles.bins)
-    return Prepared(transforms, train, rowsets.get("valid"), rowsets.get("test"))
+    return Parsed(settings, cache, roles, _for_other_files(work["train"][1]), binary, classes, rowsets)
 
 
 def prepare_like(

@@ -8,6 +8,7 @@ from mpips.data.labels import label_value
 from mpips.data.names import Header, is_unnamed, listing, natural
 from mpips.errors import JobError, suggest
 from mpips.job.data import ColumnSettings, DataSettings
+from mpips.job.parties import PartyData
 from mpips.schema import DenseColumn, IdColumn, Schema
 
 _ROLES = ("dense", "sparse", "lists", "binned")
@@ -128,7 +129,8 @@ def _choose(
 ) -> dict[str, dict[int, str]]:
     """For each role, its columns' places and names. A name beats a glob, and any other glob beats "*"."""
     patterns = {role: expand_ranges(getattr(settings, role)) for role in _ROLES}
-    if not any(patterns.values()):
+    may_be_empty = isinstance(settings, PartyData) and settings.label and survey.format not in _DEFAULT_ROLES
+    if not (any(patterns.values()) or may_be_empty):
         if survey.format not in _DEFAULT_ROLES:
             features = (name for place, name in enumerate(header.names) if place not in reserved)
             raise JobError(

@@ -70,6 +70,10 @@ class RowSet:
     def has_keys(self) -> bool:
         return any(part.has_keys for part in self.parts)
 
+    def numbers(self) -> np.ndarray:
+        """These rows' numbers among all parts' rows."""
+        return np.fromfile(self.selection, np.int64) if self.selection else np.arange(self.rows)
+
     def scan(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows in order, in bounded pieces: their numbers among all parts' rows, and their records."""
         words = self.columns.layout.words

@@ -43,9 +43,19 @@ class Graph:
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.logits: dict[str, Value] = {}
+        self.exports: dict[int, Value] = {}
+        """In the graph of a party without the label, in place of logits: what it sends, by the number of the cut."""
         self.place = Place()
         """Given to the ops that are added next."""
         self._producers: list[Op] = []
+
+    @property
+    def results(self) -> list[Value]:
+        return [*self.logits.values(), *self.exports.values()]
+
+    @property
+    def table_widths(self) -> dict[str, int]:
+        return {name: op.attrs["width"] for op in self.of_kind("lookup") for name in op.attrs["tables"]}
 
     def add_op(self, kind: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Op:
         types = SHAPE_RULES[kind](*inputs, **attrs)
@@ -77,7 +87,8 @@ class Graph:
             {"op": op.kind, "inputs": [numbers[v] for v in op.inputs], "attrs": op.attrs, "blocks": op.place.blocks}
             for op in self.ops
         ]
-        return json.dumps({"ops": ops, "logits": {label: numbers[value] for label, value in self.logits.items()}})
+        exports = {"exports": {cut: numbers[value] for cut, value in self.exports.items()}} if self.exports else {}
+        return json.dumps({"ops": ops, "logits": {label: numbers[v] for label, v in self.logits.items()}} | exports)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -88,6 +99,7 @@ class Graph:
             attrs = {name: _frozen(value) for name, value in op["attrs"].items()}
             values += graph.add_op(op["op"], [values[n] for n in op["inputs"]], attrs).outputs
         graph.logits = {label: values[n] for label, n in saved["logits"].items()}
+        graph.exports = {int(cut): values[n] for cut, n in saved.get("exports", {}).items()}
         return graph
 
     def move(self, **changes: Any) -> None:
@@ -95,7 +107,8 @@ class Graph:
         self.place = dataclasses.replace(self.place, **changes)
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.ops), *(f"{label}: {value}" for label, value in self.logits.items())])
+        results = [*self.logits.items(), *((f"cut {cut}", value) for cut, value in self.exports.items())]
+        return "\n".join([*map(str, self.ops), *(f"{name}: {value}" for name, value in results)])
 
 
 def feeding(ops: Sequence[Op], values: Iterable[Value], roots: Iterable[Op] = ()) -> list[Op]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
-from mpips.job.section import Names, Section, as_list
+from mpips.job.section import FileName, Names, Section, as_list
 
 IN_MEMORY = "<a table in memory>"
 """Stands for a DataFrame or an Arrow table in a saved job."""
@@ -139,15 +139,10 @@ class DataSettings(Section):
     """An id column, such as the user. Adds the metric `gauc`: the mean AUC among the rows of each of its values."""
     on_bad_row: Literal["error", "skip"] = "error"
     """With `"skip"`, rows that cannot be read are counted, and the first few are shown."""
-    cache: str | None = None
+    cache: FileName | None = None
     """The folder for parsed files. Default: .mpips-cache beside the job file."""
     column: dict[str, ColumnSettings] = Field(default={})
     """Settings for single columns, as `[data.column.NAME]`; NAME may be a glob."""
-
-    @field_validator("cache", mode="before")
-    @classmethod
-    def _cache_as_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @field_validator("delimiter")
     @classmethod

@@ -14,24 +14,69 @@ from pydantic import BaseModel, ValidationError
 
 from mpips.errors import JobError, suggest
 from mpips.job.data import Split
+from mpips.job.parties import FILE_KEYS, Federation, PartyJob
 from mpips.job.settings import Job
 
 Settings = TypeVar("Settings", bound=BaseModel)
-_PATH_KEYS = [("data", "train"), ("data", "valid"), ("data", "test"), ("data", "cache"), ("checkpoint", "warm_start")]
+_DATA_PATHS = [("data", key) for key in ("train", "valid", "test", "cache")]
+_PATH_KEYS = [*_DATA_PATHS, ("checkpoint", "warm_start"), *((key,) for key in FILE_KEYS)]
+_OWN_SECTIONS = ("data", "layout")
 _NEEDLESS_QUOTES = re.compile(r'"(true|false|[0-9][0-9_.e-]*)"')
 _HEADINGS = {"layout.workers": "[[layout.workers]]", "data.column": "[data.column.NAME]"}
 
 
-def load(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Job:
-    """The validated job, with absolute paths. `overrides` maps dotted keys to values."""
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load(job: Source, overrides: Mapping[str, Any] | None = None) -> Job:
+    """`load_all`, for a job without parties."""
+    (loaded,) = load_all(job, overrides)
+    return loaded
+
+
+def load_all(job: Source, overrides: Mapping[str, Any] | None = None, party: str | None = None) -> list[Job]:
+    """The validated jobs that one launch runs, with absolute paths. `overrides` maps dotted keys to values.
+
+    That is the job itself, or that of `party`, or that of each party, starting with the one that has the label.
+    """
     if isinstance(job, Mapping):
         values, folder, origin = job, Path.cwd(), "the job"
     elif isinstance(job, str | os.PathLike):
         values, folder, origin = _read(Path(job)), Path(job).absolute().parent, str(job)
     else:
         raise JobError(f"A job is a path or a dict, not {type(job).__name__}.")
-    changes = {path: _from_working_directory(path, value) for path, value in flatten(overrides or {}).items()}
-    loaded = validate(Job, override(values, changes), origin)
+    changes = {path: from_working_directory(path, value) for path, value in flatten(overrides or {}).items()}
+    if party is not None:
+        changes = {("parties", party) * (path[0] in _OWN_SECTIONS) + path: value for path, value in changes.items()}
+    values = override(values, changes)
+    if "parties" in values:
+        return [_anchored(each, folder) for each in _party_jobs(values, party, folder, origin)]
+    if party is not None or "federation" in values:
+        raise JobError(f"{origin} has no [parties.NAME], so {'--party' if party else '[federation]'} has no effect.")
+    return [_anchored(validate(Job, values, origin), folder)]
+
+
+def _party_jobs(values: dict[str, Any], party: str | None, folder: Path, origin: str) -> list[PartyJob]:
+    for key in (key for key in _OWN_SECTIONS if key in values):
+        raise JobError(f"{origin}: a federation has no [{key}]. Each party has its own, as [parties.NAME.{key}].")
+    for key in (key for key in PartyJob.model_fields if key in values and "party" in key):
+        raise JobError(f'{origin}: unknown key "{key}". Choose a party with --party.')
+    whole = validate(Federation, {key: values[key] for key in Federation.model_fields if key in values}, origin)
+    whole = whole.model_copy(update={"parties": {name: each.anchored(folder) for name, each in whole.parties.items()}})
+    if party is not None and party not in whole.parties:
+        raise JobError(f'{origin} has no party "{party}". Its parties are {", ".join(whole.parties)}.')
+    if isinstance(model := values.get("model", {}), dict):
+        values = values | {"model": {"name": "split_dnn"} | model}
+    jobs = []
+    for name in sorted(whole.parties) if party is None else [party]:
+        if whole.parties[name].data is None:
+            advice = " To run only your own party, add --party NAME." * (party is None)
+            raise JobError(f"{origin}: [parties.{name}.data] is required.{advice}")
+        jobs.append(validate(PartyJob, values | whole.values_of(name), origin))
+    return sorted(jobs, key=lambda job: not job.data.label)
+
+
+def _anchored(loaded: Job, folder: Path) -> Job:
     model = loaded.model.model_copy(update={"name": _anchored_model(loaded.model.name, folder)})
     start = loaded.checkpoint.warm_start and str(folder / Path(loaded.checkpoint.warm_start).expanduser())
     checkpoint = loaded.checkpoint.model_copy(update={"warm_start": start})
@@ -62,11 +107,23 @@ def flatten(overrides: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
 
 
 def _changes(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, Mapping) and (len(path) == 1 or (len(path) == 2 and path[0] in ("optimizer", "tables"))):
+    inner = _inside_party(path)
+    if isinstance(value, Mapping) and (len(inner) < 2 or (len(inner) == 2 and inner[0] in ("optimizer", "tables"))):
         for name, item in value.items():
             yield from _changes((*path, name), item)
     else:
         yield path, value
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested values by their dotted keys."""
+    for key, value in values.items():
+        yield from leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
+
+
+def _inside_party(path: tuple[str, ...]) -> tuple[str, ...]:
+    """The path without a leading parties.NAME."""
+    return path[2:] if path[:1] == ("parties",) else path
 
 
 def override(values: Mapping[str, Any], changes: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
@@ -78,7 +135,7 @@ def override(values: Mapping[str, Any], changes: Mapping[tuple[str, ...], Any]) 
             key: Any = name
             if isinstance(section, list) and name.isdecimal() and int(name) < len(section):
                 key = int(name)
-            elif not isinstance(section, dict) or (path[:depth] == ("layout", "workers") and name.isdecimal()):
+            elif not isinstance(section, dict) or (path[:depth][-2:] == ("layout", "workers") and name.isdecimal()):
                 raise JobError(f'Cannot set {".".join(path)}: {".".join(path[:depth])} has no "{name}".')
             if depth == len(path) - 1:
                 section[key] = _plain(value)
@@ -136,12 +193,12 @@ def _split_key(key: str) -> tuple[str, ...]:
     return tuple(path)
 
 
-def _from_working_directory(path: tuple[str, ...], value: Any) -> Any:
+def from_working_directory(path: tuple[str, ...], value: Any) -> Any:
     if path == ("model", "name"):
         return _anchored_model(value, Path.cwd())
-    if path in _PATH_KEYS and isinstance(value, list | tuple):
-        return [_from_working_directory(path, item) for item in value]
-    if path in _PATH_KEYS and isinstance(value, str | os.PathLike):
+    if _inside_party(path) in _PATH_KEYS and isinstance(value, list | tuple):
+        return [from_working_directory(path, item) for item in value]
+    if _inside_party(path) in _PATH_KEYS and isinstance(value, str | os.PathLike):
         return str(Path(value).expanduser().absolute())
     return value
 
@@ -188,6 +245,12 @@ def _nested(section: type[BaseModel], path: tuple[str, ...] = ()) -> Iterator[tu
             yield from _nested(inner, (*path, name))
 
 
+def _heading(home: str) -> str:
+    own = re.sub("^parties[.]?", "", home)
+    heading = _HEADINGS.get(own, f"[{own}]")
+    return heading if own == home else re.sub(r"^\[+", r"\g<0>parties.NAME" + "." * bool(own), heading)
+
+
 def _nearest_key(kind: type[BaseModel], path: tuple[Any, ...]) -> str:
     here: tuple[str, ...] = ()
     section, key = kind, str(path[-1])
@@ -199,5 +262,5 @@ def _nearest_key(kind: type[BaseModel], path: tuple[Any, ...]) -> str:
         for sections in (_nested(section, here), _nested(kind))
     )
     if homes := inside or anywhere:
-        return f" It belongs in {' or '.join(_HEADINGS.get(home, f'[{home}]') for home in homes)}."
+        return f" It belongs in {' or '.join(map(_heading, homes))}."
     return suggest(key, section.model_fields) or f" The keys there are: {', '.join(section.model_fields)}."

@@ -1,5 +1,6 @@
 """What every section of a job file has in common."""
 
+import os
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -19,3 +20,4 @@ def as_list(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(as_list)]
+FileName = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]

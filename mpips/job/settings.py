@@ -2,14 +2,13 @@
 
 import fnmatch
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from mpips.errors import suggest
 from mpips.job.data import DataSettings
-from mpips.job.section import Names, Section, as_list
+from mpips.job.section import FileName, Names, Section, as_list
 from mpips.schema import BUCKETS
 
 Count = Annotated[int, Field(ge=1, lt=2**63)]
@@ -23,7 +22,7 @@ class ModelSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     name: Any = "wide_deep"
-    """A built-in model, `"file.py:function"`, or from Python a function."""
+    """A built-in model, `"file.py:function"`, or from Python a function. In a federation the default is `split_dnn`."""
 
     @field_validator("name")
     @classmethod
@@ -66,7 +65,8 @@ class TrainSettings(Section):
     """In sync mode, table rows are exactly this many steps old (default 0). In async mode, no trainer leads another
     by more steps than this (default: only `drain_steps` limits that)."""
     group_rows: Count | None = None
-    """Rows that always stay on one rank, and over which batch norm takes its statistics: 16, or 64 with batch norm."""
+    """Rows that always stay on one rank, and over which batch norm takes its statistics: 16, or 64 with batch norm
+    or a federation's defense."""
     drain_steps: Count = 1000
     """Prefetch runs dry, and all ranks meet, at each multiple of this step and at each epoch's end. In sync mode with
     staleness, evaluations, checkpoints and stops wait for the next of those; in async mode, stops and
@@ -239,9 +239,7 @@ class CheckpointSettings(Section):
     """Also write one when this long has passed since the last."""
     keep: Count = 3
     """How many of the newest to keep. Under `train.patience`, the best one is kept besides."""
-    warm_start: Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)] | None = (
-        None
-    )
+    warm_start: FileName | None = None
     """A run, or a checkpoint, whose model this one starts from."""
 
 
@@ -256,6 +254,8 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _evaluations_have_data(self) -> Self:
+        if not self.data.label:  # In a federation, the party with the label decides which rows there are.
+            return self
         for key in ("eval_every_steps", "monitor", "patience", "plateau_factor"):
             if getattr(self.train, key) is not None and self.data.valid is None:
                 raise ValueError(f"train.{key} needs validation rows; set data.valid, such as {{ fraction = 0.1 }}")
@@ -279,3 +279,7 @@ class Job(Section):
         plain["tables"] = self.tables.model_dump(include=set(TableSettings.model_fields), exclude_none=True)
         plain["tables"] |= {name: part.model_dump(exclude_unset=True) for name, part in self.tables.patterns.items()}
         return plain
+
+    def as_file(self) -> dict[str, Any]:
+        """`as_dict`, arranged as in a job file."""
+        return self.as_dict()

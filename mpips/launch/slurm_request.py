@@ -27,6 +27,7 @@ class Request:
     mpi: str | None = None
     preemptible: bool = False
     portable: bool = False
+    party: str | None = None
 
     def __post_init__(self) -> None:
         for option, name in (("partition", self.partition), ("gpu-partition", self.gpu_partition), ("mpi", self.mpi)):

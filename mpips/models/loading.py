@@ -3,17 +3,18 @@
 import inspect
 import runpy
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mpips.errors import JobError, suggest
+from mpips.errors import JobError, RunError, suggest
 from mpips.graph.graph import Graph
 from mpips.job.settings import ModelSettings
-from mpips.models import ctr, interactions, towers
+from mpips.models import ctr, interactions, split, towers
 from mpips.nn.tracing import trace
-from mpips.schema import Schema
+from mpips.schema import Owners, Schema
 
 BUILT_IN: dict[str, Callable[..., Any]] = {
     "lr": ctr.lr,
@@ -25,17 +26,23 @@ BUILT_IN: dict[str, Callable[..., Any]] = {
     "dlrm": interactions.dlrm,
     "two_tower": towers.two_tower,
     "mmoe": towers.mmoe,
+    "split_dnn": split.split_dnn,
 }
 _PACKAGE = Path(__file__).parent.parent
+_IMPORTING = threading.Lock()
+"""The parties of one launch trace side by side, and running a file changes `sys` for a while."""
 
 
-def build(settings: ModelSettings, schema: Schema) -> tuple[Graph, ModelSettings]:
+def build(settings: ModelSettings, schema: Schema, owners: Owners | None = None) -> tuple[Graph, ModelSettings]:
     """The model's graph, and its settings with the function's defaults filled in."""
     title = f'model "{settings.model_dump(mode="json", include={"name"})["name"]}"'
     try:
-        function = _find(settings.name) if isinstance(settings.name, str) else settings.name
+        with _IMPORTING:
+            function = _find(settings.name) if isinstance(settings.name, str) else settings.name
         arguments = _defaults(function, settings.arguments) | settings.arguments
-        graph = trace(function, schema, settings.arguments)
+        graph = trace(function, schema, settings.arguments, owners)
+    except RunError:  # Another party has gone.
+        raise
     except Exception as error:  # Whatever the user's code raises is a mistake in the job.
         cause = str(error) if isinstance(error, JobError) else f"{type(error).__name__}: {error}"
         raise JobError(f"{_where(error) or title}: {cause}{'' if cause.endswith(('.', '?')) else '.'}") from error

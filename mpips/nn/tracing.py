@@ -9,12 +9,17 @@ from mpips.graph.values import ROWS
 from mpips.nn.features import Features
 from mpips.nn.scope import fresh_scope
 from mpips.nn.tensor import Tensor
-from mpips.schema import Schema
+from mpips.schema import Owners, Schema
 
 
-def trace(function: Callable[..., Any], schema: Schema, arguments: Mapping[str, Any] | None = None) -> Graph:
+def trace(
+    function: Callable[..., Any],
+    schema: Schema,
+    arguments: Mapping[str, Any] | None = None,
+    owners: Owners | None = None,
+) -> Graph:
     with fresh_scope() as scope:
-        returned = function(Features(schema), **(arguments or {}))
+        returned = function(Features(schema, owners=owners), **(arguments or {}))
     labels, graph = schema.labels, scope.graph
     logits = returned if isinstance(returned, Mapping) else {labels[0]: returned}
     if sorted(logits) != sorted(labels):

@@ -5,8 +5,11 @@ from typing import Any
 
 from mpips.graph.graph import Graph
 from mpips.graph.values import Value, show
+from mpips.job.parties import PartyJob
 from mpips.job.settings import Job
+from mpips.plan import stages
 from mpips.plan.planner import Plan
+from mpips.plan.roles import BORDER
 from mpips.plan.simulator import Simulation
 from mpips.plan.stages import Link
 from mpips.schema import row_fields
@@ -20,7 +23,7 @@ def describe(plan: Plan, job: Job, longest_lists: Mapping[str, int]) -> dict[str
     simulation, roles = plan.simulate(plan.train), plan.roles
     item, sizes = int(plan.dtype[-2:]) // 8, _Sizes(plan, longest_lists)
     boundaries: dict[tuple[int, int], list[dict[str, Any]]] = {}
-    for link in (link for stage in plan.train.stages for link in stage.outbound):
+    for link in (link for stage in plan.train.stages for link in stage.outbound if link.target != BORDER):
         boundaries.setdefault((link.source, link.target), []).append(sizes.of_link(link))
     fields = [row_fields(None if table.frozen else job.optimizer.sparse.name, table.width) for table in plan.tables]
     return {
@@ -52,9 +55,25 @@ def describe(plan: Plan, job: Job, longest_lists: Mapping[str, int]) -> dict[str
     }
 
 
+def crossings(plan: Plan, job: PartyJob) -> list[dict[str, Any]]:
+    """Every tensor that a party sends to another or gets from one, with its bytes per training step."""
+    listed = []
+    for link in sorted(stages.crossings(plan.train.stages), key=lambda link: (link.needed_by != "forward", link.cut)):
+        ends = [job.party, plan.partners[link.cut or 0]][:: 1 if link.target == BORDER else -1]
+        noise = {"none": "", "max_norm": ", with max-norm noise", "gaussian": ", with Gaussian noise"}
+        name = (
+            f"cut {link.cut}"
+            if link.needed_by == "forward"
+            else f"gradient of cut {link.cut}{noise[job.federation.defense]}"
+        )
+        size = link.sent.size(plan.batches.batch_size) * link.sent.item_bytes(plan.dtype)
+        listed.append({"from": ends[0], "to": ends[1], "name": name, "shape": show(link.sent.shape), "bytes": size})
+    return listed
+
+
 def _stage(plan: Plan, number: int) -> dict[str, Any]:
     ranks, stage = plan.roles.stages[number], plan.train.stages[number]
-    held = [each for stages, parameters in plan.parameters.items() if number in stages for each in parameters]
+    held = [each for users, parameters in plan.parameters.items() if number in users for each in parameters]
     return {
         "stage": number,
         "role": plan.roles.role(ranks[0]),

@@ -9,7 +9,8 @@ from mpips.graph.gradients import differentiate
 from mpips.graph.graph import Graph, Op, Place, feeding
 from mpips.graph.values import RAGGED, ROWS, Shape, Value
 from mpips.plan import costs
-from mpips.plan.placement import DATA, base, origin
+from mpips.plan.placement import CUT, DATA, base, origin
+from mpips.plan.roles import BORDER
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Lowered:
 
 def learning(model: Graph) -> list[Op]:
     """The ops that a gradient reaches."""
-    return feeding([op for op in model.ops if op.kind != "stop_gradient"], model.logits.values())
+    return feeding([op for op in model.ops if op.kind != "stop_gradient"], model.results)
 
 
 def statistics(model: Graph) -> list[str]:
@@ -59,6 +60,7 @@ class _Lowering:
         self.inputs: dict[tuple[str, int, str], Value] = {}
         self.arrived: dict[tuple[Value, int], Value] = {}
         self.contributions: dict[tuple[int, Sum], list[Value]] = {}
+        self.sent_abroad: list[Value] = []
 
     def run(self) -> Lowered:
         operands = self.lookup_operands()
@@ -66,16 +68,19 @@ class _Lowering:
         for op in self.model.ops:
             if op in self.stages and op not in fused.values() and (self.training or op.kind != "dropout"):
                 self.computed[op.outputs[0]] = self.emit(op, operands.get(op), fused.get(op))
+        exported = {cut: self.result(value) for cut, value in self.model.exports.items()}
+        for cut, value in exported.items():
+            self.send_abroad(value, cut, backward=False)
         if self.training is None:
             for label, logit in self.model.logits.items():
-                scored = base(self.graph, self.value(logit, self.stages[origin(self.model, logit)]))
+                scored = base(self.graph, self.result(logit))
                 if self.graph.producer(scored).kind == "transfer":  # Only a dropout would have run in that stage.
                     (scored,) = self.graph.producer(scored).inputs
                 self.graph.logits[label] = self.bring(scored, 0, backward=True)
-            self.graph.prune(self.graph.logits.values())
+            self.graph.prune([*self.graph.logits.values(), *self.sent_abroad])
             return Lowered(self.graph)
-        sums = self.backward(self.training)
-        self.graph.prune(sums)
+        sums = self.backward(self.training, exported)
+        self.graph.prune([*sums, *self.sent_abroad])
         return Lowered(self.graph, sums)
 
     def add(self, stage: int, kind: str, /, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
@@ -102,6 +107,18 @@ class _Lowering:
             self.graph.move(backward=False)
         return self.arrived[value, stage]
 
+    def from_abroad(self, shape: Shape, cut: int, stage: int, *, backward: bool) -> Value:
+        return self.bring(self.input(CUT, shape, stage=BORDER, cut=cut), stage, backward=backward)
+
+    def send_abroad(self, value: Value, cut: int, *, backward: bool) -> None:
+        self.graph.place = Place(stage=BORDER, backward=backward)
+        self.sent_abroad.append(self.graph.add("transfer", value, cut=cut))
+        self.graph.place = Place()
+
+    def result(self, value: Value) -> Value:
+        """A value of the model, in the stage that computes it."""
+        return self.value(value, self.stages[origin(self.model, value)])
+
     def value(self, value: Value, stage: int) -> Value:
         """A value of the model, as `stage` has it."""
         if value in self.computed:
@@ -118,7 +135,7 @@ class _Lowering:
 
     def fusable(self) -> dict[Op, Op]:
         """Each ReLU that can take over the bias before it, with that bias."""
-        uses = Counter([*(value for op in self.model.ops for value in op.inputs), *self.model.logits.values()])
+        uses = Counter([*(value for op in self.model.ops for value in op.inputs), *self.model.results])
         pairs = ((op, self.model.producer(op.inputs[0])) for op in self.model.of_kind("relu") if op in self.stages)
         return {
             relu: bias
@@ -149,6 +166,8 @@ class _Lowering:
     def emit(self, op: Op, operands: list[Value] | None, bias: Op | None) -> Value:
         stage = self.stages[op]
         self.graph.place = Place(op.place.blocks)
+        if op.kind == "input":
+            return self.from_abroad(op.outputs[0].shape, op.attrs["cut"], stage, backward=False)
         if op.kind in DATA:
             return self.input(op.kind, op.outputs[0].shape, **op.attrs)
         if operands:
@@ -168,7 +187,7 @@ class _Lowering:
             return y
         return self.add(stage, op.kind, *inputs, **op.attrs)[0]
 
-    def backward(self, training: Training) -> dict[Value, Sum]:
+    def backward(self, training: Training, exported: Mapping[int, Value]) -> dict[Value, Sum]:
         seeds = []
         self.graph.place = Place()
         for task, model_logit in enumerate(self.model.logits.values()):
@@ -180,7 +199,14 @@ class _Lowering:
                 stage, "record_loss", loss, self.position(stage), self.input("meter", (2,), "float64", stage=stage)
             )
             seeds.append((logit, gradient))
+        for cut, value in exported.items():
+            stage = self.graph.producer(value).place.stage
+            seeds.append((value, self.from_abroad(value.shape, cut, stage, backward=True)))
         gradients = differentiate(self.graph, seeds, {self.input("rows", RAGGED): self.input("rows_gradient", RAGGED)})
+        for op in self.model.of_kind("input"):
+            value, self.graph.place = self.computed[op.outputs[0]], Place(backward=True)
+            gradient = gradients.get(value) or self.graph.add("zeros_like", value)
+            self.send_abroad(gradient, op.attrs["cut"], backward=True)
 
         trained = {op.attrs["name"] for op in learning(self.model) if op.kind == "parameter"}
         trained -= set(statistics(self.model))

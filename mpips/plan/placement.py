@@ -11,7 +11,9 @@ from mpips.graph.values import Value
 from mpips.job.settings import Layout
 from mpips.plan import costs
 
-DATA = ("dense", "mask")
+DATA = ("dense", "mask", "input")
+CUT = "cut"
+"""The name of the only inputs that a model's graph has: values that other parties send."""
 
 
 def base(graph: Graph, value: Value) -> Value:

@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mpips.errors import JobError, suggest
 from mpips.graph.graph import Graph
-from mpips.job.settings import Job, TableSettings
+from mpips.job.parties import PartyJob
+from mpips.job.settings import Job, Tables, TableSettings
 from mpips.plan import costs, programs
 from mpips.plan.lowering import Training, learning, lower, statistics
 from mpips.plan.placement import place
@@ -39,6 +41,8 @@ class Plan:
     is_async: bool
     train: Pass
     score: Pass
+    partners: dict[int, str]
+    """In a federation, the party at the other end of each cut."""
 
     @property
     def digest(self) -> str:
@@ -103,7 +107,7 @@ def make_plan(model: Graph, job: Job) -> Plan:
     roles, dtype = Roles.of(job.layout), job.train.dtype
     if (job.train.staleness or 0) >= job.train.drain_steps:
         raise JobError("train.staleness must be below train.drain_steps, or no step would be that stale.")
-    dense_sync, batches = _dense_sync(job), _batches(model, job, roles)
+    dense_sync, batches = _dense_sync(job), batch_layout(model, job)
     stage_of = place(model, job.layout, item_bytes=int(dtype[-2:]) // 8, hold_tables=not roles.pservers)
 
     def make_pass(training: Training | None) -> Pass:
@@ -133,10 +137,18 @@ def make_plan(model: Graph, job: Job) -> Plan:
         job.train.mode == "async",
         train,
         score,
+        _partners(model, job),
     )
     plan.simulate(train)
     plan.simulate(score)
     return plan
+
+
+def _partners(model: Graph, job: Job) -> dict[int, str]:
+    receiver = str(job.label_party) if isinstance(job, PartyJob) else ""
+    return dict.fromkeys(model.exports, receiver) | {
+        op.attrs["cut"]: op.attrs["party"] for op in model.of_kind("input")
+    }
 
 
 def _dense_sync(job: Job) -> str:
@@ -157,9 +169,12 @@ def _dense_sync(job: Job) -> str:
     return strategy
 
 
-def _batches(model: Graph, job: Job, roles: Roles) -> BatchLayout:
+def batch_layout(model: Graph, job: Job) -> BatchLayout:
+    roles = Roles.of(job.layout)
     size, normalizes = job.train.batch_size, bool(model.of_kind("batch_norm"))
-    group_rows = job.train.group_rows or (64 if normalizes else 16)
+    # A defense hides a row among its group, and in a small one a row's own gradient too often sets the noise's scale.
+    defends = isinstance(job, PartyJob) and job.federation.defense != "none"
+    group_rows = job.train.group_rows or (64 if normalizes or defends else 16)
     if normalizes and min(size, group_rows) < 2:
         raise JobError("Batch norm needs train.batch_size and train.group_rows of at least 2.")
     groups, counts = BatchLayout(size, group_rows).groups, [len(ranks) for ranks in roles.stages]
@@ -181,16 +196,22 @@ def _batches(model: Graph, job: Job, roles: Roles) -> BatchLayout:
     return BatchLayout(size, group_rows, micro_batches)
 
 
-def _tables(model: Graph, job: Job) -> tuple[Table, ...]:
-    widths = {name: op.attrs["width"] for op in model.of_kind("lookup") for name in op.attrs["tables"]}
-    trained = {name for op in learning(model) if op.kind == "lookup" for name in op.attrs["tables"]}
+def refuse_idle_table_settings(model: Graph, job: Job, matches: Callable[[str, str], bool] = Tables.matches) -> None:
+    widths = model.table_widths
     for pattern in job.tables.patterns:
-        if not any(job.tables.matches(name, pattern) for name in widths):
+        if not any(matches(name, pattern) for name in widths):
             hint = suggest(pattern, widths) or f" The model's tables are: {', '.join(widths) or 'none'}."
             raise JobError(f'[tables."{pattern}"] matches no table.{hint}')
     if not widths and (job.train.sync_staleness or job.tables.of("") != TableSettings()):
         idle = "train.staleness" if job.train.sync_staleness else "[tables]"
         raise JobError(f"The model has no table, so {idle} has no effect. Drop it.")
+
+
+def _tables(model: Graph, job: Job) -> tuple[Table, ...]:
+    widths = model.table_widths
+    trained = {name for op in learning(model) if op.kind == "lookup" for name in op.attrs["tables"]}
+    if not isinstance(job, PartyJob):  # Parties have checked this on their joint model.
+        refuse_idle_table_settings(model, job)
     # Widest first, which keeps rows aligned in a message.
     settings = {name: job.tables.of(name) for name in sorted(widths, key=lambda name: -widths[name])}
     if any(each.max_counted_ids for each in settings.values()) and all(

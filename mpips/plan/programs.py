@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mpips.plan import schedules
 from mpips.plan.roles import Roles
-from mpips.plan.stages import Stage
+from mpips.plan.stages import Stage, crossings
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Instruction:
     A stage:    open (take a slot, post its receives), forward, backward, finish; then
                 reduce (start summing dense gradients), share (get the new weights), log (the loss).
     An owner of dense parameters, be it a replica or a pserver: reduce, clip, update.
+    A party's rank 0: cross (from now on, relay the step's messages to and from other parties).
     """
 
     kind: str
@@ -87,6 +88,8 @@ def build(
             idle = first_return if schedules.waits_for_return(stage) else len(passes)
             passes[idle:idle] = [request, resolve] if rank in roles.shards else [request]
             programs[rank] = (Instruction("await"), *passes, *shard_work * (rank in roles.shards), *update)
+    if crossings(stages):
+        programs[0] = (Instruction("cross"), *programs[0])
     return tuple(programs[rank] for rank in range(roles.size))
 
 

@@ -1,10 +1,15 @@
 """Which rank does what."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from mpips.job.settings import Layout
+from mpips.job.parties import party_of
+from mpips.job.settings import Job, Layout
+
+BORDER = -100
+"""Stands for the other parties of a federation, as if they were a stage. Rank 0 relays its messages."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,11 @@ class Roles:
         counts = [layout.trainers, layout.pservers, *(group.ranks for group in layout.workers)]
         trainers, pservers, *workers = (range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(counts)]))
         return cls((trainers, *workers), pservers, ("cpu", *(group.device for group in layout.workers)))
+
+    @classmethod
+    def of_all(cls, jobs: Sequence[Job]) -> str:
+        """In words, the ranks of the jobs that one launch runs."""
+        return ", and ".join(" for ".join(filter(None, [str(cls.of(job.layout)), party_of(job)])) for job in jobs)
 
     @property
     def trainers(self) -> range:
@@ -48,7 +58,7 @@ class Roles:
         return self.devices[self.stage(rank) or 0]
 
     def rank_of(self, stage: int, micro_batch: int) -> int:
-        ranks = self.stages[stage]
+        ranks = [0] if stage == BORDER else self.stages[stage]
         return ranks[micro_batch % len(ranks)]
 
     def ranks_of(self, stages: tuple[int, ...]) -> tuple[int, ...]:

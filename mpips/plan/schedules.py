@@ -8,6 +8,7 @@ that of every stage that it feeds, so each rank can sort its own passes and no t
 import functools
 from collections.abc import Sequence
 
+from mpips.plan.roles import BORDER
 from mpips.plan.stages import Stage
 
 Order = list[tuple[str, int]]
@@ -21,7 +22,9 @@ def lags(schedule: str, stages: Sequence[Stage], ranks: Sequence[int], micro_bat
     def downstream(stage: int) -> int:
         """The micro-batches that keep all later stages busy, in whole turns of this one's ranks."""
         targets = [link.target for link in stages[stage].outbound if link.needed_by == "forward"]
-        in_flight = max((downstream(target) + ranks[target] for target in targets), default=0)
+        # Another party's layout is not known. It may need a whole step's values before it returns a gradient.
+        needs = (micro_batches if target == BORDER else downstream(target) + ranks[target] for target in targets)
+        in_flight = max(needs, default=0)
         return -(-in_flight // ranks[stage]) * ranks[stage]
 
     if schedule == "fthenb":

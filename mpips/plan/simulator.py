@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mpips.plan.programs import Instruction, Program, steps_in_flight, turns
-from mpips.plan.roles import Roles
+from mpips.plan.roles import BORDER, Roles
 from mpips.plan.stages import Stage
 
 Event = tuple[str, int, int, int | None]
@@ -50,7 +50,16 @@ def simulate(
     """`replicated` has the sets of stages that share dense parameters. Raises Deadlock."""
     ahead = max(each.ahead for program in programs for each in program)
     steps, shown = 2 * ahead + 2, ahead
-    walks = [_walk(rank, roles, stages, program, replicated, steps) for rank, program in enumerate(programs)]
+    exporting = [
+        (link.source, each.micro_batch)
+        for stage, ranks in zip(stages, roles.stages, strict=True)
+        for link in stage.outbound
+        if link.target == BORDER and link.sent_after == "forward"
+        for rank in ranks
+        for each in programs[rank]
+        if each.kind == "forward"
+    ]
+    walks = [_walk(rank, roles, stages, each, replicated, exporting, steps) for rank, each in enumerate(programs)]
     missing = Counter(event for walk in walks for _, _, _, event in walk)
     for kind, ranks in (("request", roles.trainers), ("push", roles.trainers), ("serve", roles.shards)):
         missing.update(
@@ -93,14 +102,21 @@ def _walk(
     stages: Sequence[Stage],
     program: Program,
     replicated: Sequence[tuple[int, ...]],
+    exporting: Sequence[tuple[int, int | None]],
     steps: int,
 ) -> list[_Turn]:
-    """Each instruction that the rank runs, with its step, what it waits for, and the event that it is part of."""
+    """Each instruction that the rank runs, with its step, what it waits for, and the event that it is part of.
+
+    Another party is taken to answer as late as it may: after all the forward passes that are `exporting` to it.
+    """
     number = _PSERVERS if rank in roles.pservers else roles.stage(rank) or 0
     stage = stages[max(number, 0)]
     holder: dict[int, tuple[int, int | None]] = {}
     partners = sorted({other for group in replicated if number in (*group, _PSERVERS) for other in group})
     owners = partners if any(each.kind == "update" for each in program) else [_PSERVERS] * bool(partners)
+
+    def far_end(kind: str, step: int, other: int, j: int | None) -> Event:
+        return ("cross", step, _ALL, None) if other == BORDER else (kind, step, other, j)
 
     def needs(instruction: Instruction, step: int) -> Iterator[Event]:
         kind, j = instruction.kind, instruction.micro_batch
@@ -113,12 +129,15 @@ def _walk(
             if instruction.slot in holder:
                 old_step, old = holder[instruction.slot]
                 yield "finish", old_step, number, old
-                yield from (("open", old_step, link.target, old) for link in stage.outbound)
+                yield from (far_end("open", old_step, link.target, old) for link in stage.outbound)
             holder[instruction.slot] = step, j
         for phase, previous in (("forward", "open"), ("backward", "forward"), ("finish", "backward")):
             if kind == phase:
                 yield previous, step, number, j
-                yield from ((link.sent_after, step, link.source, j) for link in stage.inbound if link.needed_by == kind)
+                for link in (link for link in stage.inbound if link.needed_by == kind):
+                    yield far_end(link.sent_after, step, link.source, j)
+                    if link.source == BORDER:
+                        yield from (("forward", step, *each) for each in exporting)
         if kind in ("clip", "update"):
             everyone = kind == "clip"
             yield from (("reduce", step, other, None) for other in (range(len(stages)) if everyone else partners))

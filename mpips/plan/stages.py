@@ -8,6 +8,7 @@ from mpips.graph.values import Value
 from mpips.plan import costs
 from mpips.plan.lowering import Lowered, Sum
 from mpips.plan.placement import base
+from mpips.plan.roles import BORDER
 
 PHASES = ("forward", "backward", "finish")
 """What a micro-batch goes through in a stage. "finish" has the ops that no other rank waits for."""
@@ -26,6 +27,8 @@ class Link:
     target: int
     sent_after: str
     needed_by: str
+    cut: int | None = None
+    """Of a link to or from the border."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,16 @@ def split(lowered: Lowered, count: int, *, rows: int, dtype: str) -> tuple[Stage
     for number, op in enumerate(graph.of_kind("transfer")):
         needed_by = "backward" if op.place.backward else "forward"
         sent_after = "forward" if graph.logits else needed_by
-        source = graph.producer(op.inputs[0]).place.stage
-        links.append(Link(number, op.inputs[0], op.outputs[0], source, op.place.stage, sent_after, needed_by))
+        ends = graph.producer(op.inputs[0]), op
+        cut = next((end.attrs["cut"] for end in ends if end.place.stage == BORDER), None)
+        stages = ends[0].place.stage, op.place.stage
+        links.append(Link(number, op.inputs[0], op.outputs[0], *stages, sent_after, needed_by, cut))
     return tuple(_stage(lowered, stage, links, rows, dtype) for stage in range(count))
+
+
+def crossings(stages: Sequence[Stage]) -> list[Link]:
+    """The links to and from other parties."""
+    return [link for stage in stages for link in (*stage.inbound, *stage.outbound) if link.cut is not None]
 
 
 def _stage(lowered: Lowered, stage: int, links: Sequence[Link], rows: int, dtype: str) -> Stage:

@@ -15,9 +15,8 @@ from mpips.checkpoint import folders
 from mpips.checkpoint.reading import Checkpoint
 from mpips.data import Transforms
 from mpips.data.scores import score_names
-from mpips.errors import JobError
+from mpips.errors import JobError, require
 from mpips.graph.graph import Graph
-from mpips.results.extras import require
 from mpips.schema import MISSING_ID
 
 _VERSION = 1
@@ -28,10 +27,12 @@ _ID_RULE = (
 )
 
 
-def export(run: Path, out: Path) -> None:
+def export(run: Path, out: Path, party: str | None = None) -> None:
     """The folder `out` appears whole or not at all."""
     require("onnx", "export")
-    checkpoint = folders.model_of(run)
+    checkpoint = folders.model_of(run, party)
+    if checkpoint.header.party:
+        raise JobError("A federation's model cannot be exported, since no party has all of it. Use mpips predict.")
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise JobError(f"{out} is not an empty folder. Choose another with -o, or remove it.")
@@ -55,9 +56,8 @@ def _write(checkpoint: Checkpoint, folder: Path) -> None:
     model = to_onnx(graph, checkpoint.dense_weights(), transforms.schema.dense_width, outputs, dtype, transforms.binary)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
 
-    widths = {table: op.attrs["width"] for op in graph.of_kind("lookup") for table in op.attrs["tables"]}
     tables = {}
-    for number, (name, width) in enumerate(widths.items()):
+    for number, (name, width) in enumerate(graph.table_widths.items()):
         # A table is named after a column, which may be any text.
         file = f"tables/{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:100]}.parquet"
         rows = _write_table(folder / file, checkpoint.table(name), width, dtype)

@@ -37,7 +37,8 @@ def write_report(path: Path) -> Path:
     run = read_run(path)
     title, page = escape(run.folder.resolve().name), run.folder / "report.html"
     parts = [_HEAD, f"<title>{title} - mpips</title><h1>{title}</h1><p>{escape(_outcome(run))}</p>", _metrics(run)]
-    for heading, pieces in (("Learning", _learning), ("Scores", _scores), ("Tables", _tables), ("Ranks", _ranks)):
+    sections = {"Federation": _federation, "Learning": _learning, "Scores": _scores, "Tables": _tables, "Ranks": _ranks}
+    for heading, pieces in sections.items():
         if content := "\n".join(pieces(run)):
             parts.append(f"<h2>{heading}</h2><section>{content}</section>")
     parts.append(f"<h2>Job</h2><details><summary>job.toml</summary><pre>{escape(run.job_text)}</pre></details></html>")
@@ -87,12 +88,24 @@ def _metrics(run: RunFiles) -> str:
     return _table(["", *map(_title, names)], [[row, *map(metrics.get, names)] for row, metrics in rows.items()])
 
 
+def _federation(run: RunFiles) -> Iterator[str]:
+    if overlap := run.summary.get("overlap"):
+        rows = [[part, each["shared"], *each["rows"].values()] for part, each in overlap.items()]
+        table = _table(["files", "shared", *overlap["train"]["rows"]], rows)
+        yield _figure("Overlap", "Only the rows whose keys all parties have are used.", table)
+    if leakage := run.summary.get("leakage"):
+        note = "The AUC with which another party could read labels from its gradients. Guessing gives 0.5."
+        yield _figure("Label leakage", note, _table(list(leakage), [list(leakage.values())]))
+
+
 def _thinned(points: Sequence[tuple[float, float]]) -> np.ndarray:
     """The means of equal runs of points, so that a long run makes a small page."""
     return np.array([run.mean(axis=0) for run in np.array_split(np.array(points), min(len(points), _MOST_POINTS))])
 
 
 def _learning(run: RunFiles) -> Iterator[str]:
+    if "loss" not in run.lines[0]:  # A party without the label.
+        return
     kept = run.summary.get("model_step")
     valid: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for line in run.lines:

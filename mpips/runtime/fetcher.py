@@ -45,12 +45,12 @@ class Fetcher:
         transforms: Transforms,
         trainers: Team,
         depth: int,
-        loss_weights: Sequence[float],
+        loss_weights: Sequence[float] | None,
     ) -> None:
         """With `loss_weights`, one for each label, this is for training."""
         self._messages, self._watch, self._plan, self._trainers = world.messages, world.watch, plan, trainers
-        self._loss_weights = np.array(loss_weights, np.float64)
-        self._counts_ids = bool(loss_weights) and any(table.min_count > 1 for table in plan.tables)
+        self._training, self._loss_weights = loss_weights is not None, np.array(loss_weights or (), np.float64)
+        self._counts_ids = self._training and any(table.min_count > 1 for table in plan.tables)
         self.lookups = Lookups(plan.model, transforms.schema, plan.tables)
         self._micro_batches = range(world.rank, plan.batches.micro_batches, len(plan.roles.trainers))
         self._shards = plan.roles.shards
@@ -90,7 +90,7 @@ class Fetcher:
 
     def _start_totals(self, fetch: _Fetch, step: Step, rows: RowSet, weights: np.ndarray) -> None:
         fetch.totals = weights.sum(axis=1, dtype=np.float64)
-        if self._plan.is_async or not len(self._loss_weights):
+        if self._plan.is_async or not self._training:
             return  # Each push is a batch of its own.
         if rows.uniform:
             fetch.totals.fill(step.rows)
@@ -101,7 +101,7 @@ class Fetcher:
         fetch = self._ring[step.number % len(self._ring)]
         self._watch.wait(fetch.arriving, "table rows")
         self.piece, self.rows.array = fetch.piece, fetch.rows.array
-        if len(self._loss_weights):
+        if self._training:
             # Each row's share of the global mean, so that the losses of uneven pieces simply add up.
             shares = self._loss_weights / np.where(fetch.totals > 0, fetch.totals, 1)
             np.multiply(self.piece.batch.weights, shares[:, None], self.piece.batch.weights)

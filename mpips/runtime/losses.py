@@ -57,7 +57,7 @@ class Losses:
 
     def restart(self, total: float = 0.0, rows: int = 0) -> None:
         """All ranks call this after a line at a drain, or with `since_line` as a checkpoint has it."""
-        self._device.write(self.meter, np.array([total * (self._world.rank == self._ranks[0]), 0.0]))
+        self._device.write(self.meter, np.array([total * (self._world.rank in self._ranks[:1]), 0.0]))
         self._rows = rows
 
     def _read(self, report: _Report) -> None:

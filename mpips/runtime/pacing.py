@@ -5,6 +5,7 @@ import time
 from mpips.comm import signals
 from mpips.comm.world import World
 from mpips.job.settings import Job
+from mpips.runtime.border import Border
 
 _SECONDS_BETWEEN_MEETINGS = 1.0
 
@@ -20,7 +21,8 @@ class Pacing:
     In async mode a meeting makes trainers wait for each other, so they meet only when they must.
     """
 
-    def __init__(self, world: World, job: Job, per_epoch: int) -> None:
+    def __init__(self, world: World, border: Border, job: Job, per_epoch: int) -> None:
+        self._border = border
         self._world, self._job, self._stale = world, job, job.train.sync_staleness > 0
         self.total, self._eval_every = total_steps(job, per_epoch), job.train.eval_every_steps or per_epoch
         self._drains = [per_epoch, job.train.drain_steps]
@@ -58,7 +60,9 @@ class Pacing:
         if self._timed:
             pause = min(_SECONDS_BETWEEN_MEETINGS, 60 * (settings.every_minutes or 1))
             stride = max(1, min(8 * stride, int((step - start) * pause / seconds)))
-        due, stop, self._stride = self._world.broadcast((due, stop, stride), "the ranks to meet")
+        wishes = self._world.broadcast(self._border.gather("its wishes", due, stop, stride), "the ranks to meet")
+        dues, stops, strides = zip(*wishes, strict=True)
+        due, stop, self._stride = any(dues), any(stops), max(min(strides), 1)
         # A run that will end between two drains can be taken further only from the last of them.
         return due or stop or not self.resumable(self.next_meeting(step)), stop
 

@@ -59,6 +59,11 @@ class Pipeline:
         self._logits = list(which.graph.logits.values()) if fetcher else []
         self._slots: dict[int, _Slot] = defaultdict(_Slot)
         self.sink: Sink | None = None
+        self._awaited = {"forward": "activations", "backward": "logits" if self._logits else "gradients", "finish": ""}
+        for phase in PHASES:
+            cuts = (link.cut for link in self._stage.inbound if link.needed_by == phase and link.cut is not None)
+            if parties := sorted({plan.partners[cut] for cut in cuts}):
+                self._awaited[phase] += f" from the party {' and '.join(parties)}"
 
     def open(self, instruction: Instruction, step: Step) -> None:
         slot, j = self._slots[instruction.slot], instruction.micro_batch or 0
@@ -84,18 +89,18 @@ class Pipeline:
             piece = self._fetcher.piece
             for feed in self._feeds[frame]:
                 feed(piece, *piece.bounds[instruction.micro_batch or 0])
-        self._run(instruction, "activations")
+        self._run(instruction)
 
     def backward(self, instruction: Instruction, step: Step) -> None:
-        self._run(instruction, "logits" if self._logits else "gradients")
+        self._run(instruction)
 
     def finish(self, instruction: Instruction, step: Step) -> None:
-        self._run(instruction, "")
+        self._run(instruction)
         slot, j = self._slots[instruction.slot], instruction.micro_batch or 0
         if j >= self._replicas:
             for held in self._summed:
                 self._device.add(held.sums, held.later_sums)
-        if self.sink and self._fetcher:
+        if self.sink and self._fetcher and self._logits:
             batch, rows = self._fetcher.piece.batch, slice(*self._fetcher.piece.bounds[j])
             logits = np.array([slot.frame.buffers[value].ravel() for value in self._logits], np.float64)
             self.sink(slot.first_row, logits, batch.labels[:, rows], batch.weights[:, rows])
@@ -104,9 +109,9 @@ class Pipeline:
         for slot in self._slots.values():
             self._watch.wait(slot.leaving, "another stage to take its messages")
 
-    def _run(self, instruction: Instruction, awaited: str) -> None:
+    def _run(self, instruction: Instruction) -> None:
         slot, phase, poke = self._slots[instruction.slot], instruction.kind, self._watch.poke
-        self._watch.wait(slot.arriving[phase], awaited)
+        self._watch.wait(slot.arriving[phase], self._awaited[phase])
         for call in slot.frame.calls[phase]:
             call()
             poke()

@@ -2,11 +2,13 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from mpips import data, models
 from mpips.checkpoint import continuing, folders
 from mpips.errors import JobError, suggest
+from mpips.job.parties import party_of
 from mpips.job.settings import Job
 from mpips.plan.planner import Plan, make_plan
 from mpips.runtime import records, starting, tasks
@@ -20,14 +22,18 @@ def read_data(job: Job) -> data.Prepared:
     return data.prepare(job.data, loss=job.train.loss, seed=job.train.seed, notify=log.info)
 
 
+def check_labels(job: Job, labels: Sequence[str]) -> None:
+    """The settings that name labels, unless this is a party without any."""
+    if labels:
+        Monitor(job.train, labels)
+        for label in (label for label in job.train.loss_weights if label not in labels):
+            raise JobError(f'train.loss_weights: "{label}" is not in data.label.{suggest(label, labels)}')
+
+
 def plan(job: Job) -> tuple[Job, data.Prepared, Plan]:
     """Also gives the job with the defaults that depend on its model."""
     prepared = read_data(job)
-    labels = prepared.transforms.schema.labels
-    Monitor(job.train, labels)
-    for label in job.train.loss_weights:
-        if label not in labels:
-            raise JobError(f'train.loss_weights: "{label}" is not in data.label.{suggest(label, labels)}')
+    check_labels(job, prepared.transforms.schema.labels)
     graph, model = models.build(job.model, prepared.transforms.schema)
     made = make_plan(graph, job)
     train = job.train.model_copy(update={"group_rows": made.batches.group_rows})
@@ -36,8 +42,13 @@ def plan(job: Job) -> tuple[Job, data.Prepared, Plan]:
 
 def training_task(job: Job, run: Path, *, resume: bool) -> tasks.Train | None:
     """None if the run is over, and this job asks for no more of it."""
-    job, prepared, made = plan(job)
-    transforms = prepared.transforms
+    task, over = task_for(*plan(job), run, resume=resume)
+    return None if over else task
+
+
+def task_for(job: Job, prepared: data.Prepared, made: Plan, run: Path, *, resume: bool) -> tuple[tasks.Train, bool]:
+    """Also whether the run is over."""
+    transforms, over = prepared.transforms, False
     if resume and (newest := next(starting.readable(run, []), None)):
         saved = newest.header
         continuing.check_resume(saved, job, made.model, starting.fingerprints(prepared))
@@ -46,12 +57,10 @@ def training_task(job: Job, run: Path, *, resume: bool) -> tasks.Train | None:
         over = summary.get("status") == "early_stopped" or (
             summary.get("status") == "finished" and saved.progress.step >= total
         )
-        if over and summary["steps"] == saved.progress.step and newest.is_whole():
-            log.info("The run is over already, so there is nothing to resume")
-            return None
+        over = over and summary["steps"] == saved.progress.step and newest.is_whole()
     elif job.checkpoint.warm_start:
-        saved = folders.model_of(Path(job.checkpoint.warm_start)).header
+        saved = folders.model_of(Path(job.checkpoint.warm_start), party_of(job)).header
         continuing.check_warm_start(saved, job, made)
         transforms = transforms.carried_over(data.Transforms.from_json(saved.transforms))
     prepared = dataclasses.replace(prepared, transforms=transforms)
-    return tasks.Train(job.as_dict(), made.model.to_json(), transforms, prepared, run, resume)
+    return tasks.Train(job.as_dict(), made.model.to_json(), transforms, prepared, run, resume), over

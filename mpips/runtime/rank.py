@@ -6,11 +6,13 @@ from functools import partial
 from mpips.checkpoint.reading import Checkpoint
 from mpips.comm.world import World
 from mpips.data import Reader, RowOrder, RowSet, Transforms
+from mpips.federation.credentials import seed_for
 from mpips.job.settings import Job
 from mpips.params.dense import initial_values
 from mpips.params.shard import Shard
 from mpips.plan.planner import Pass, Plan
 from mpips.plan.programs import steps_in_flight
+from mpips.runtime.border import Border
 from mpips.runtime.devices import attach
 from mpips.runtime.executor import Executor, Lane
 from mpips.runtime.fetcher import Fetcher
@@ -26,10 +28,19 @@ class Rank:
     """All ranks build theirs together. Without `training` there is no optimizer state, and no backward half."""
 
     def __init__(
-        self, world: World, job: Job, plan: Plan, transforms: Transforms, *, threads: int, training: bool
+        self,
+        world: World,
+        job: Job,
+        plan: Plan,
+        transforms: Transforms,
+        border: Border,
+        *,
+        threads: int,
+        training: bool,
     ) -> None:
         self.world, self.job, self.plan, self.transforms = world, job, plan, transforms
-        roles = plan.roles
+        self.border, roles = border, plan.roles
+        self._seed = world.together(lambda: seed_for(job, "weights"), "the secret") if training else 0
         self.attached = attach(world, job, plan)
         self.stage, self.device = roles.stage(world.rank), self.attached.device
         self._trainers = world.team(roles.trainers)
@@ -37,7 +48,7 @@ class Rank:
         self.shard: Shard | None = None
         if world.rank in roles.shards:
             optimizer = job.optimizer.sparse if training else None
-            self.shard = Shard(plan.tables, optimizer, plan.dtype, job.train.seed, threads)
+            self.shard = Shard(plan.tables, optimizer, plan.dtype, self._seed, threads)
             self.buckets = shard_buckets(roles.shards.index(world.rank), len(roles.shards))
         with_loss = sorted({op.place.stage for op in plan.train.graph.of_kind("loss")})
         self.losses = Losses(world, self.device, roles.ranks_of(tuple(with_loss)), job.train.log_every)
@@ -56,7 +67,7 @@ class Rank:
             owner.reset()
         for field, flat in self.dense.loaded:
             if field == "weights":
-                flat.fill(partial(initial_values, seed=self.job.train.seed, dtype=self.plan.dtype))
+                flat.fill(partial(initial_values, seed=self._seed, dtype=self.plan.dtype))
             if checkpoint:
                 checkpoint.load_dense(field, flat)
         if self.shard and checkpoint:
@@ -76,16 +87,18 @@ class Rank:
         idle = not any(each.kind == "forward" for each in program)
         lane, fetcher = self._serving(which, trainers, self.dense.instructions(idle=idle)), None
         if self.stage == 0:
-            weights = [self.job.train.loss_weights.get(label, 1.0) for label in plan.model.logits if training]
-            fetcher = Fetcher(
-                world, plan, self.transforms, self._trainers, steps_in_flight(program, "request"), weights
-            )
+            weights = [self.job.train.loss_weights.get(label, 1.0) for label in plan.model.logits]
+            depth = steps_in_flight(program, "request")
+            fetcher = Fetcher(world, plan, self.transforms, self._trainers, depth, weights if training else None)
             lane.actions |= {"request": fetcher.request, "await": fetcher.await_rows, "push": fetcher.push}
             lane.drains.append(fetcher.drain)
         pipeline = Pipeline(world, plan, which, self.attached, self.dense.held, fetcher, self.losses.meter)
         lane.actions |= {kind: getattr(pipeline, kind) for kind in ("open", "forward", "backward", "finish")}
         lane.actions["log"] = self.losses.log
         lane.drains += [pipeline.drain, self.losses.drain]
+        if relay := self.border.relay:
+            lane.actions["cross"] = partial(relay.cross, which)
+            lane.drains.append(relay.drain)
         return Executor(program, [lane], world.watch), pipeline
 
     def _serving(self, which: Pass, trainers: Sequence[int], replicas: Replicas) -> Lane:

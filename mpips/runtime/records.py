@@ -43,15 +43,20 @@ def begin(run: Path, job: Job, progress: Progress, total_steps: int) -> "Journal
                 break
             kept.append(line)
     _replace(path, "".join(kept))
-    _replace(run / "job.toml", tomli_w.dumps(job.as_dict()))
+    _replace(run / "job.toml", tomli_w.dumps(job.as_file()))
     (run / "summary.json").unlink(missing_ok=True)
-    return Journal(run, total_steps, json.loads(kept[-1])["seconds"] if kept else 0.0, board)
+    seconds = json.loads(kept[-1])["seconds"] if kept else 0.0
+    return Journal(run, total_steps, seconds, board, has_loss=bool(job.data.label))
 
 
 class Journal:
     """Rank 0's metrics.jsonl."""
 
-    def __init__(self, run: Path, total_steps: int, seconds_before: float, board: Board | None = None) -> None:
+    def __init__(
+        self, run: Path, total_steps: int, seconds_before: float, board: Board | None, *, has_loss: bool
+    ) -> None:
+        """A party without the label has no loss."""
+        self._has_loss = has_loss
         self._path, self._total_steps, self._board = run / "metrics.jsonl", total_steps, board
         self._start = time.perf_counter() - seconds_before
         self.table_rows: dict[str, int] = {}
@@ -60,14 +65,15 @@ class Journal:
     def write(self, step: Step, loss: float, valid: dict[str, Any] | None = None) -> None:
         order = step.source.order
         samples = step.epoch * step.source.rows.rows + step.index * order.step_rows(0) + step.rows
-        line = {"step": step.number, "loss": loss, "epoch": step.epoch + 1, "samples": samples}
+        line = {"step": step.number, **({"loss": loss} if self._has_loss else {}), "epoch": step.epoch + 1}
+        line["samples"] = samples
         line["seconds"] = round(time.perf_counter() - self._start, 4)
         extras, self.table_rows = {"valid": valid, "table_rows": self.table_rows}, {}
         with _writing(self._path), self._path.open("a") as file:
             file.write(json.dumps(line | {key: value for key, value in extras.items() if value}) + "\n")
             if self._board:
                 self._board.write(line | extras)
-        log.debug("step %d: loss %.4f", step.number, loss, extra={"progress": line | {"steps": self._total_steps}})
+        log.debug("step %d", step.number, extra={"progress": line | {"steps": self._total_steps}})
         if valid:
             shown = describe(valid, brief=True)
             log.info("Epoch %d, step %d: loss %.4f, valid %s", step.epoch + 1, step.number, loss, shown)

@@ -38,7 +38,7 @@ def save(rank: Rank, run: Path, progress: Progress, besides: Collection[int | No
     def finish() -> None:
         header = Header(rank.job.as_dict(), rank.plan.model.to_json(), rank.transforms.to_json(), progress, shards)
         write_model(draft, header, dense)
-        folders.publish(run, progress.step, rank.job.checkpoint.keep, besides)
+        folders.publish(run, progress.step, rank.job.checkpoint.keep, besides, rank.border.confirm)
 
     world.from_first(lambda: lock.confirm(run), _WHAT)
     try:

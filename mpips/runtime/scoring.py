@@ -22,14 +22,14 @@ _ROWS_AT_A_TIME = 1 << 20
 
 
 def evaluate(rank: Rank, rows: RowSet) -> dict[str, Any]:
-    """The metrics, on every rank; by label, if there are several."""
+    """The metrics, on every rank; by label, if there are several. A party without the label gets none."""
     return _measure(rank, rows)[0]
 
 
 def evaluate_part(rank: Rank, rows: RowSet, run: Path, part: str, step: int) -> dict[str, Any]:
     """`evaluate`, which also adds the points of the report's curves to the run's folder."""
     metrics, tallies = _measure(rank, rows)
-    if not rank.world.rank:
+    if tallies and not rank.world.rank:
         line = {"part": part, "step": step, "labels": {label: tally.curves() for label, tally in tallies.items()}}
         with (run / "curves.jsonl").open("a") as file:
             file.write(json.dumps(line) + "\n")
@@ -59,7 +59,7 @@ def _measure(rank: Rank, rows: RowSet) -> tuple[dict[str, Any], dict[str, Tally]
     for label, kept in grouped.items():
         results.setdefault(label, {})["gauc"] = gauc(world, kept)
     results = world.broadcast(results, "the metrics")
-    return results if len(results) > 1 else next(iter(results.values())), tallies
+    return results if len(results) != 1 else next(iter(results.values())), tallies
 
 
 def predict(rank: Rank, rows: RowSet, deliver: Callable[[Scores], object]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpips.checkpoint.header import Progress
-from mpips.plan.roles import Roles
+from mpips.plan.roles import BORDER, Roles
 from mpips.runtime.rank import Rank
 from mpips.runtime.steps import FIRST_LINK
 
@@ -67,7 +67,7 @@ def summarize(rank: Rank, progress: Progress, meter: Meter, **results: Any) -> d
         return {}
     ranks = [entry for entry, _ in gathered]
     boundaries: dict[tuple[int, int], int] = {}
-    for link in (link for stage in rank.plan.train.stages for link in stage.outbound):
+    for link in (link for stage in rank.plan.train.stages for link in stage.outbound if link.target != BORDER):
         crossed = round(sum(links[link.number] for _, links in gathered))
         boundaries[link.source, link.target] = boundaries.get((link.source, link.target), 0) + crossed
     return {
@@ -80,6 +80,7 @@ def summarize(rank: Rank, progress: Progress, meter: Meter, **results: Any) -> d
         "train_s": round(seconds, 4),
         "valid": progress.valid,
         **results,
+        **rank.border.summary(),
         "boundaries": [{"from": a, "to": b, "bytes": crossed} for (a, b), crossed in sorted(boundaries.items())],
         "bottleneck": _bottleneck(roles, ranks, seconds),
         "ranks": ranks,

@@ -43,8 +43,8 @@ class _Loop:
         world, settings = rank.world, rank.job.train
         self._rank, self._data, self._run, self._settings = rank, data, run, settings
         self._source = rank.source(data.train, shuffle=settings.shuffle)
-        self._pacing = pacing = Pacing(world, rank.job, self._source.order.steps)
-        self._monitor = Monitor(settings, list(rank.plan.model.logits))
+        self._pacing = pacing = Pacing(world, rank.border, rank.job, self._source.order.steps)
+        self._monitor = Monitor(settings, labels) if (labels := list(rank.plan.model.logits)) else None
         world.watch.timeout = max(settings.timeout, 600)  # Compiling the kernels may well outlast a short timeout.
         rank.trainer.run(rehearsal(self._source))
         rank.scorer.run(rehearsal(self._source))
@@ -88,10 +88,12 @@ class _Loop:
         progress.step, progress.samples = until, progress.samples + sum(step.rows for step in steps)
         progress.resumable, progress.unlogged = pacing.resumable(until), rank.losses.since_line
 
-        valid, scheduled = None, pacing.evaluates(begin, until)
+        valid, score, gain, scheduled = None, None, None, pacing.evaluates(begin, until)
         if self._data.valid and (scheduled or self.finished):
-            valid = evaluate_part(rank, self._data.valid, self._run, "valid", until)
-        _judge(progress, settings, valid, self._monitor.score(valid) if valid else None, scheduled=scheduled)
+            valid = evaluate_part(rank, self._data.valid, self._run, "valid", until) or None
+            score = self._monitor.score(valid) if self._monitor and valid else None
+            gain = self._is_gain(score)
+        _judge(progress, settings, valid, score, gain=gain, scheduled=scheduled)
         usage = table_usage(rank, self._evicted_before)
         progress.evicted = {name: each["evicted"] for name, each in usage.items()}
         if self._journal:
@@ -108,6 +110,13 @@ class _Loop:
             save(rank, self._run, progress, [self._resume_step, progress.best_step if settings.patience else None])
             pacing.saved()
 
+    def _is_gain(self, score: float | None) -> bool | None:
+        """None if the score is undefined. A party without the label is told this much, and no more."""
+        rank, best = self._rank, self._progress.best_score
+        own = -1 if score is None else best is None or score > best
+        (verdict,) = max(rank.world.broadcast(rank.border.gather("its verdict", own), "the verdict"))
+        return None if verdict < 0 else bool(verdict)
+
     def conclude(self) -> None:
         rank, world, progress, run, test = self._rank, self._rank.world, self._progress, self._run, None
         usage = table_usage(rank, self._evicted_before)
@@ -116,7 +125,7 @@ class _Loop:
                 world.together(
                     lambda: rank.load(Checkpoint(folders.folder_of(run, progress.model_step))), "the best model"
                 )
-            test = evaluate_part(rank, self._data.test, run, "test", progress.model_step)
+            test = evaluate_part(rank, self._data.test, run, "test", progress.model_step) or None
         if self._timeline:
             self._timeline.write(world, run / "trace.json")
         early = progress.misses == self._settings.patience
@@ -133,16 +142,21 @@ class _Loop:
 
 
 def _judge(
-    progress: Progress, settings: TrainSettings, valid: dict[str, Any] | None, score: float | None, *, scheduled: bool
+    progress: Progress,
+    settings: TrainSettings,
+    valid: dict[str, Any] | None,
+    score: float | None,
+    *,
+    gain: bool | None,
+    scheduled: bool,
 ) -> None:
     """Takes an evaluation, if there was one, into account. An undefined score is neither a gain nor a miss.
 
     One that only the run's end brought about may pick the model, but must leave no mark on a run that is taken further.
     """
-    gain = score is not None and (progress.best_score is None or score > progress.best_score)
     if scheduled and gain:
         progress.best_step, progress.best_score, progress.best_valid, progress.misses = progress.step, score, valid, 0
-    elif scheduled and score is not None:
+    elif scheduled and gain is not None:
         progress.misses += 1
         progress.lr_factor *= settings.plateau_factor or 1.0
     if gain or not settings.patience or progress.best_step is None:

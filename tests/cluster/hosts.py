@@ -67,6 +67,10 @@ class Hosts:
         launcher, *sizing = mpiexec.command(ranks)
         return [self._shell, addresses[0], shlex.join([launcher, *options.split(), *sizing, *map(str, words)])]
 
+    def inside(self, host):
+        """The words that run a command on a host's network."""
+        return ["nsenter", f"--net=/run/netns/{self._names[host - 1]}"]
+
     def bytes_sent(self):
         """Over each host's link so far, as the kernel counts them."""
         lines = (ip(f"netns exec {name} cat /sys/class/net/eth0/statistics/tx_bytes") for name in self._names)

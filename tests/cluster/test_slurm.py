@@ -82,6 +82,12 @@ def test_the_heterogeneous_job_gives_only_its_workers_a_gpu(slurm, folder):
     assert all(rank["node"] != "gpu1" for rank in by_role["trainer"] + by_role["pserver"])
 
 
+def test_a_federation_in_one_world(slurm, folder):
+    complete(slurm, folder, submit(slurm, folder, "slurm/federation.sbatch", *SHORT))
+    summaries = [mpips.Run(folder / "runs/federation", party).summary for party in ("guest", "host")]
+    assert [(summary["steps"], len(summary["ranks"])) for summary in summaries] == [(30, 2)] * 2
+
+
 def test_the_sweep_trains_each_combination(slurm, folder):
     assert len(complete(slurm, folder, submit(slurm, folder, "slurm/sweep.sbatch", *SHORT))) == 4
     jobs = [load(folder / f"runs/sweep/{task}/job.toml") for task in range(4)]

@@ -14,14 +14,16 @@ from tests.support import shell
 class Launch:
     """Trains folder/job.toml into folder/run. Its processes are known by a variable that they inherit."""
 
-    def __init__(self, folder, *options, ranks=None):
+    def __init__(self, folder, *options, ranks=None, prefix=()):
         self.run, name = folder / "run", f"{os.getpid()}-{time.monotonic_ns()}"
         self._mark, self._output = f"MPIPS_TEST_LAUNCH={name}".encode(), folder / f"output-{name}"
         words = shell.command(*shell.MPIPS, "train", "job.toml", "--out", "run", *options, ranks=ranks)
         with self._output.open("w") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
             environment = os.environ | {"MPIPS_TEST_LAUNCH": name}
-            self.process = subprocess.Popen(words, cwd=folder, env=environment, start_new_session=True, **streams)
+            self.process = subprocess.Popen(
+                [*prefix, *words], cwd=folder, env=environment, start_new_session=True, **streams
+            )
         self._shared = set()
 
     def __enter__(self):

@@ -42,7 +42,7 @@ def calls(text, *, status=0, **variables):
     return [call.split("\0")[:-1] for call in done.stdout.decode().split("END\0")[:-1]]
 
 
-@pytest.mark.parametrize("name", ["one-node", "many-nodes", "heterogeneous", "preemptible", "sweep"])
+@pytest.mark.parametrize("name", ["one-node", "many-nodes", "heterogeneous", "preemptible", "sweep", "federation"])
 def test_a_template_is_what_the_command_in_its_header_prints(monkeypatch, name):
     monkeypatch.chdir(CHECKOUT)
     text = Path(f"slurm/{name}.sbatch").read_text()

@@ -59,6 +59,12 @@ def mmoe(x):
     return torch.cat(logits, 1)
 
 
+def split_dnn(x):
+    return x.linear(
+        x.mlp(x.mlp(torch.cat([x.fields("all/emb").flatten(1), x.dense], 1), "all/bottom"), "all/top"), "all/out"
+    )
+
+
 def attention(x):
     pairs = zip(x.sequences("emb", "history"), x.embedding("emb", "item"), strict=True)
     match = torch.stack([(history @ item).softmax(0) @ history @ item for history, item in pairs])[:, None]
@@ -76,7 +82,7 @@ def check(click_log, new_clicks, tmp_path):
 
 
 @pytest.mark.parametrize("tasks", [{}, TWO_LABELS], ids=["one label", "two weighted labels"])
-@pytest.mark.parametrize("model", [fm, dcn_v2, dlrm, two_tower, mmoe])
+@pytest.mark.parametrize("model", [fm, dcn_v2, dlrm, two_tower, mmoe, split_dnn])
 def test_built_in_models(check, model, tasks):
     check(model, {"model.name": model.__name__} | tasks)
 
