@@ -82,11 +82,18 @@ class Watch:
         """Ends all ranks. Rank 0 reports the first failure that it hears of, so that there is one message."""
         if self._rank:
             self._tell(0, "failed", error)
-            until = time.perf_counter() + RELAY_SECONDS + 0.25 * min(self._rank, 12)
-            while time.perf_counter() < until:
-                if self._communicator.Iprobe():
-                    self._tell(self._communicator.recv()[1], "answer", None)
+        until = time.perf_counter() + (RELAY_SECONDS + 0.25 * min(self._rank, 12) if self._rank else 0)
+        while (heard := self._communicator.Iprobe()) or time.perf_counter() < until:
+            if not heard:
                 time.sleep(0.01)
+                continue
+            kind, sender, _ = self._communicator.recv()
+            if kind == "reported":
+                self.report = lambda error: None
+            elif kind == "call":
+                self._tell(sender, "answer", None)
+        for rank in range(self._communicator.size if self._rank else 0):
+            self._tell(rank, "reported", None)  # A launcher may take a while to end the others.
         self.report(error)
         time.sleep(0.1)  # For the launcher to pass the message on.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The library's own note on the abort adds nothing.
