@@ -17,7 +17,8 @@ def describe(path: Path, party: str | None = None, *, verify: bool) -> dict[str,
             Checkpoint(folder).check_files(contents=verify)
             problems[folder.name] = None
         except files.Damaged as problem:
-            problems[folder.name] = str(problem)
+            if folder.exists():  # Or a job that is still training has pruned it meanwhile.
+                problems[folder.name] = str(problem)
     if damage := [problem for problem in problems.values() if problem]:
         whole = [name for name, problem in problems.items() if not problem]
         raise JobError("\n".join([*damage, f"Whole checkpoints: {', '.join(whole) or 'none'}."]))

@@ -143,6 +143,17 @@ def test_nothing_is_pruned_before_the_new_checkpoint_has_its_name(job, run, monk
     assert runs.checkpoints(run) == [5, 10, 12]
 
 
+def test_a_checkpoint_that_is_pruned_during_inspect_is_not_damaged(run, monkeypatch):
+    check = Checkpoint.check_files
+
+    def pruning(checkpoint, **options):
+        shutil.rmtree(file_of(run, 5, ""), ignore_errors=True)
+        check(checkpoint, **options)
+
+    monkeypatch.setattr(Checkpoint, "check_files", pruning)
+    assert describe(run, verify=True)["checkpoints"] == ["step-000000010", "step-000000012"]
+
+
 def test_inspect_shows_the_contents_and_only_verify_reads_them_all(run):
     users = len(runs.state(run)["tables/emb/user/ids"])
     text = shell.succeed(*MPIPS, "inspect", run, "--verify", cwd=run)
