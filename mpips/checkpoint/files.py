@@ -128,7 +128,7 @@ def reading(path: Path, digest: str | None = None) -> Iterator[h5py.File]:
                 raise Damaged(f"{path} belongs to another checkpoint than the model.h5 beside it.")
             yield file
     except (OSError, KeyError, RuntimeError) as error:
-        raise Damaged(f"{path} is damaged or cannot be read: {error}") from None
+        raise Damaged(f"{path} is cut short, damaged or unreadable (HDF5 says: {error}).") from None
 
 
 def blocks(dataset: h5py.Dataset, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
