@@ -17,6 +17,7 @@ from mpips.checkpoint import folders
 from mpips.comm import library, signals
 from mpips.comm.world import World
 from mpips.errors import JobError, RankError
+from mpips.federation.frames import PeerLost
 from mpips.graph.graph import Graph
 from mpips.job import loading
 from mpips.job.parties import PartyJob, party_of
@@ -78,28 +79,36 @@ def train_in(
             log.info("The run is over already, so there is nothing to resume")
         return task
 
-    task = world.from_first(lambda: make_task(resume), "the data")
-    if task and task.size == world.size and not restarts:
-        tasks.perform(task, world, lambda scores: None)
-    elif task:
+    if party and restarts:
         # Parties that were launched apart meet anew, as the others may have been launched anew.
-        _launch_training(task, partial(make_task, True) if party else task.resuming, restarts)
+        _launch_training(lambda again: make_task(resume or again), restarts)
+    elif task := world.from_first(lambda: make_task(resume), "the data"):
+        if task.size == world.size and not restarts:
+            tasks.perform(task, world, lambda scores: None)
+        else:
+            _launch_training(lambda again: task.resuming() if again else task, restarts)
     return world.together(lambda: Run(run, party), "the run")
 
 
-def _launch_training(task: AnyTask | None, again: Callable[[], AnyTask | None], restarts: int) -> None:
+def _launch_training(make_task: Callable[[bool], AnyTask | None], restarts: int) -> None:
+    """`make_task` is told whether this is a restart."""
     try:
         for restart in itertools.count(1):
-            with signals.stopping_on(*signals.ALL):
-                try:
-                    if task:
-                        _launch(task, lambda scores: None)
-                    return
-                except RankError as error:
-                    if restart > restarts or signals.stop_requested.is_set():
-                        raise
-                    log.warning(f"{error} Restart {restart} of {restarts}.")
-            task = again()
+            task, stopping = None, False
+            try:
+                task = make_task(restart > 1)
+                with signals.stopping_on(*signals.ALL):
+                    try:
+                        if task:
+                            _launch(task, lambda scores: None)
+                        return
+                    finally:
+                        stopping = signals.stop_requested.is_set()  # An error clears it on its way out.
+            except RankError as error:
+                # A party that never came to the meeting is not waited for again.
+                if restart > restarts or stopping or not (task or isinstance(error, PeerLost)):
+                    raise
+                log.warning(f"{error} Restart {restart} of {restarts}.")
     finally:
         signals.stop_requested.clear()
 

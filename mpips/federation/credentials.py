@@ -62,9 +62,9 @@ def seed_for(job: Job, purpose: str) -> int:
     where = f"parties.{job.party}.secret_file"
     try:
         with Path(job.own.secret_file).open("rb") as file:
-            secret = file.read(_SECRET_BYTES.stop).strip()
+            content = file.read(_SECRET_BYTES.stop)
     except OSError as error:
         raise JobError(f"{where}: cannot read {job.own.secret_file}: {error.strerror}.") from None
-    if len(secret) not in _SECRET_BYTES:
+    if len(content) not in _SECRET_BYTES or len(secret := content.strip()) not in _SECRET_BYTES:
         raise JobError(f"{where}: {job.own.secret_file} should hold 16 to 4,096 random bytes. mpips certs writes one.")
     return int.from_bytes(hashlib.sha256(f"{purpose}\0{job.train.seed}\0".encode() + secret).digest())

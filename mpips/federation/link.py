@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from mpips.comm import tls
+from mpips.comm import signals, tls
 from mpips.comm.streams import SocketStream, Stream
 from mpips.errors import JobError, RankError, RunError, Stopped
 from mpips.federation.frames import Kind, Peer, PeerFailed, PeerLost
@@ -21,6 +21,10 @@ T = TypeVar("T")
 _LEAST_TIME_TO_CONNECT = 60
 _LEAST_TIME_TO_PREPARE = 600
 _SECONDS_TO_REPORT = 1.0
+_SECONDS_TO_STOP = 5.0
+"""After a stop signal, for the others to connect and so stop together."""
+LAUNCH_GREETING, RANK_GREETING = "the job", "the start"
+"""The first topics of a launch's two connections: its own, and then that of its rank 0."""
 
 log = logging.getLogger("mpips")
 
@@ -110,6 +114,8 @@ class Link:
             heard, values = said["topic"], dict(said["values"])
         except (ValueError, KeyError, TypeError, RecursionError):
             raise peer.malformed("it is not the JSON of a control frame") from None
+        if (heard, topic) in ((LAUNCH_GREETING, RANK_GREETING), (RANK_GREETING, LAUNCH_GREETING)):
+            raise out_of_step()
         if heard != topic:
             raise peer.malformed(f"it is not about {topic}")
         if sorted(values) != sorted(speakers):
@@ -117,14 +123,29 @@ class Link:
         return values
 
 
+def out_of_step() -> PeerLost:
+    return PeerLost("One party was launched anew while another was starting its ranks. Launch all of them again.")
+
+
 def connect(job: PartyJob, idle: Callable[[], None] = lambda: None) -> Link:
     """To parties that were launched apart."""
     hub, credentials = _contacts(job)
     contact, seconds = job.parties[hub], max(job.train.timeout, _LEAST_TIME_TO_CONNECT)
+    unstopped_at = time.monotonic()
+
+    def wait() -> None:
+        nonlocal unstopped_at
+        idle()
+        if not signals.stop_requested.is_set():
+            unstopped_at = time.monotonic()
+        elif time.monotonic() - unstopped_at > _SECONDS_TO_STOP:
+            others = " and ".join(credentials.owner_of.values())
+            raise Stopped(f"Stopped while waiting for {others}. The run is as it was. Add --resume to go on.")
+
     if job.party == hub:
-        sockets = tls.accept(host_and_port(str(contact.listen or contact.address)), credentials, seconds, idle)
+        sockets = tls.accept(host_and_port(str(contact.listen or contact.address)), credentials, seconds, wait)
     else:
-        sockets = tls.dial(host_and_port(str(contact.address)), credentials, seconds, idle)
+        sockets = tls.dial(host_and_port(str(contact.address)), credentials, seconds, wait)
     return Link(job, hub, {name: SocketStream(each) for name, each in sockets.items()})
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mpips.errors import JobError
-from mpips.federation.link import Link
+from mpips.federation.link import LAUNCH_GREETING, Link
 from mpips.job.data import Split
 from mpips.job.loading import leaves
 from mpips.job.parties import PartyJob
@@ -54,7 +54,7 @@ def introduce(link: Link, job: PartyJob, purpose: Mapping[str, Any]) -> tuple[Pa
     terms["checkpoint.every_steps"] = job.checkpoint.every_steps
     parts = {part: _described(given) for part in ("valid", "test") if (given := getattr(job.data, part)) is not None}
     own = Hello(has_label=bool(job.data.label), parts=parts, terms=terms, nonce=1 + secrets.randbelow(2**62 - 1))
-    said = link.share("the job", own, _HELLO)
+    said = link.share(LAUNCH_GREETING, own, _HELLO)
 
     for key in dict.fromkeys(key for hello in said.values() for key in hello.terms):
         _insist(key, {party: hello.terms.get(key) for party, hello in said.items()})

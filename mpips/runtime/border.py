@@ -8,8 +8,7 @@ from pydantic import TypeAdapter
 
 from mpips.checkpoint import folders
 from mpips.comm.world import World
-from mpips.errors import RankError
-from mpips.federation.link import Link
+from mpips.federation.link import RANK_GREETING, Link, out_of_step
 from mpips.job.parties import PartyJob
 from mpips.plan.planner import Plan
 from mpips.runtime.relay import Relay
@@ -48,8 +47,8 @@ class Gateway(Border):
     ) -> None:
         self._link, self._watch, self._meeting, self.nonce = link, world.watch, meeting, meeting.nonce
         self.relay, link.idle = Relay(link, world, job, plan, training=training), world.watch.poke
-        if len(set(self.gather("the start", meeting.nonce))) > 1:
-            raise RankError("Another party was launched anew while this one was starting. Launch all of them again.")
+        if len(set(self.gather(RANK_GREETING, meeting.nonce))) > 1:
+            raise out_of_step()
 
     def gather(self, topic: str, *numbers: int) -> list[tuple[int, ...]]:
         self._link.timeout = self._watch.timeout

@@ -50,6 +50,8 @@ def training_task(jobs: Sequence[PartyJob], run: Path, *, resume: bool) -> tasks
                 f"federation.defense needs parties.{job.party}.secret_file, since the other parties know the seed "
                 "and could take its noise off again. mpips certs writes one."
             )
+        if not (jobs[1:] or job.own.secret_file):
+            log.warning(f"Without parties.{job.party}.secret_file, the other parties know this one's first weights.")
     parsed = {job.party: parse(job) for job in jobs}
     keys = {
         (party, part): keys_of(rows, own.request.parsing.markers, f"parties.{party}.data.{part}")

@@ -15,9 +15,11 @@ import pytest
 
 import mpips
 from mpips import api
-from mpips.comm import streams, tls
-from mpips.federation import intersection
+from mpips.comm import signals, streams, tls
+from mpips.errors import RankError, Stopped
+from mpips.federation import intersection, link
 from mpips.federation.frames import HEADER, Kind, Peer
+from mpips.runtime import tasks
 from tests.support import clicks
 from tests.support.parties import THREE, TWO, columns_of, side_by_side, train_apart
 
@@ -201,6 +203,35 @@ def test_after_a_malformed_frame_both_sides_resume(split, tmp_path, monkeypatch,
         train_apart(job, tmp_path / "broken", resume=True)
         train_apart(job, tmp_path / "unbroken")
         assert np.array_equal(*(weights(tmp_path / name / "host") for name in ("broken", "unbroken")))
+
+
+@pytest.mark.parametrize("party", TWO)
+def test_a_stop_signal_ends_the_wait_for_another_party(split, tmp_path, monkeypatch, party):
+    monkeypatch.setattr(link, "_SECONDS_TO_STOP", 0.1)
+    monkeypatch.setattr(signals.stop_requested, "is_set", lambda: True)
+    with pytest.raises(Stopped, match="while waiting for"):
+        mpips.train(split.apart(), tmp_path, party=party, restarts=1)
+
+
+@pytest.mark.parametrize("unlucky", TWO)
+def test_restarts_outlast_a_party_that_dies_while_the_ranks_start(split, tmp_path, monkeypatch, caplog, unlucky):
+    job, deaths = split.apart({"train.max_steps": 1}), [RankError("rank 0 died.")]
+
+    def launch(task, deliver):
+        if task.job["party"] == unlucky and deaths:
+            raise deaths.pop()
+        tasks.perform(task, api.World(), deliver)
+
+    monkeypatch.setattr(api, "_launch", launch)
+    assert [run.summary["status"] for run in train_apart(job, tmp_path, restarts=2).values()] == ["finished"] * 2
+    assert "launched anew" in caplog.text and "the other parties know this one's first weights" in caplog.text
+
+
+def test_a_party_that_never_comes_is_waited_for_once(split, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(link, "_LEAST_TIME_TO_CONNECT", 0)
+    with pytest.raises(mpips.RunError, match="The party host did not connect"):
+        mpips.train(split.apart({"train.timeout": 0.2}), tmp_path, party="guest", restarts=3)
+    assert "Restart" not in caplog.text
 
 
 def test_the_parties_resume_from_the_newest_step_that_all_have(split, tmp_path, caplog):
