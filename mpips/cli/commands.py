@@ -136,7 +136,7 @@ def plan(
     for name, own in plans.items() if svg else ():
         file = Path(f"{svg.with_suffix('')}-{name}{svg.suffix}" if svg and len(plans) > 1 else str(svg))
         try:
-            file.write_text(draw(own), encoding="utf-8")
+            file.write_text(draw(own, name, description.get("crossings", ())), encoding="utf-8")
         except OSError as error:
             raise JobError(f"Cannot write {file}: {error.strerror}.") from None
     terminal.say(json.dumps(description, indent=2) if as_json else as_text(description))

@@ -19,11 +19,12 @@ _WORK = {
 } | dict.fromkeys(("resolve", "serve", "apply"), ("table work", "#fbbf24"))
 
 
-def draw(plan: Mapping[str, Any]) -> str:
+def draw(plan: Mapping[str, Any], party: str = "", crossings: Sequence[Mapping[str, Any]] = ()) -> str:
+    notes = ["{from} → {to}: {name}, {shape}".format(**c) for c in crossings if party in (c["from"], c["to"])]
     pservers = [rank for rank in plan["ranks"] if rank["role"] == "pserver"]
     width = max(900, 2 * _MARGIN + (len(plan["stages"]) + bool(pservers)) * (_BOX_WIDTH + _GAP) - _GAP)
     reach = max((abs(each["to"] - each["from"]) - 1 for each in plan["boundaries"]), default=0)
-    top = 56 + 26 * reach
+    top = 56 + 26 * reach + 18 * len(notes)
     groups = itertools.groupby(plan["ranks"], lambda rank: rank["stage"])
     lanes = [rank for _, group in groups for rank in itertools.islice(group, _LANES_PER_GROUP)]
     timeline_top = top + _BOX_HEIGHT + 26 * reach + 56
@@ -36,7 +37,8 @@ def draw(plan: Mapping[str, Any]) -> str:
         '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" orient="auto">'
         '<path d="M0 0L8 4L0 8z" fill="#475569"/></marker>',
         _rectangle(0, 0, width, height, "#ffffff"),
-        _text(_MARGIN, 30, title, "start", bold=True),
+        _text(_MARGIN, 30, f"Party {party}, {title}" if party else title, "start", bold=True),
+        *(_text(_MARGIN, 50 + 18 * number, note, "start") for number, note in enumerate(notes)),
         *_stages(plan, len(pservers), top),
         _text(_MARGIN, timeline_top - 14, f"One step ({plan['schedule']}), by estimated time", "start", bold=True),
         *_timeline(plan["timeline"], lanes, timeline_top, width),

@@ -92,6 +92,9 @@ def _resume(rank: Rank, run: Path, total: int) -> Progress | None:
         if not world.rank:
             for problem_before in problems:
                 log.warning(f"{problem_before} Falling back to an earlier checkpoint.")
+            if passed_over and party_of(rank.job):
+                newest = passed_over[0].header.progress.step
+                log.warning(f"Not every party has step {newest:,} whole, so the next checkpoint will replace it.")
             log.info(f"Resuming from step {checkpoint.header.progress.step:,}")
         return checkpoint.header.progress
 

@@ -244,6 +244,7 @@ def test_the_parties_resume_from_the_newest_step_that_all_have(split, tmp_path, 
     with caplog.at_level("INFO", "mpips"):
         train_apart(job, tmp_path, resume=True)
         assert caplog.text.count("Resuming from step 4") == 2 and np.array_equal(weights(tmp_path / "host"), expected)
+        assert "Not every party has step 8 whole" in caplog.text
         train_apart(job, tmp_path, resume=True)
         assert caplog.text.count("nothing to resume") == 2
 

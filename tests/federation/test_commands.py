@@ -36,6 +36,7 @@ def test_the_example_job_from_training_to_scores(tmp_path):
     assert "43,958 host train rows" in command("prepare", job, *caches)
     assert "host -> guest  cut 0" in command("plan", job, "--svg", tmp_path / "plan.svg", *caches)
     assert sorted(path.name for path in tmp_path.glob("*.svg")) == ["plan-guest.svg", "plan-host.svg"]
+    assert "host → guest: cut 0" in (tmp_path / "plan-host.svg").read_text(encoding="utf-8")
     printed = shell.succeed(*MPIPS, "train", job, *caches, cwd=tmp_path)
     summary = mpips.Run(run).summary
     assert summary["test"]["auc"] > 0.91 and f"norm {summary['leakage']['norm']:.2f}" in printed
