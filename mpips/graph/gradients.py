@@ -92,6 +92,11 @@ def _product(graph: Graph, op: Op, g: Value) -> list[Value]:
     return [graph.add(op.kind, g, b, transpose="b"), graph.add(op.kind, a, g, transpose="a")]
 
 
+def _field_dot(graph: Graph, op: Op, g: Value) -> list[Value | None]:
+    of_rows, of_weights = graph.add_op("field_dot_grad", (g, *op.inputs[:4]), {}).outputs
+    return [of_rows, None, None, of_weights, g]
+
+
 def _from_output(graph: Graph, op: Op, g: Value) -> list[Value]:
     return [graph.add(f"{op.kind}_grad", g, op.outputs[0], **op.attrs)]
 
@@ -129,6 +134,7 @@ RULES: dict[str, Rule] = {
     "div": _broadcasting(_div),
     "dot": _product,
     "matmul": _broadcasting(_product),
+    "field_dot": _field_dot,
     "bias": _bias,
     "relu": _from_output,
     "sigmoid": _from_output,
@@ -147,5 +153,6 @@ ROW_RULES: dict[str, Callable[[Op], Sequence[Value]]] = {
     "gather": lambda op: op.inputs[1:],
     "pool": lambda op: op.inputs[1:],
     "compact": lambda op: op.outputs[1:2],
+    "by_field": lambda op: op.outputs[1:2],
 }
 """For the ops that read table rows: what their in-place gradient op needs to know."""

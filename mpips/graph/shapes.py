@@ -193,7 +193,24 @@ def _compact(rows: Type, *indexes: Type, widths: tuple[int, ...]) -> list[Type]:
     return [Type(RAGGED), Type(RAGGED, "int32"), *(Type(index.shape, "int32") for index in indexes)]
 
 
-@_op("gather_grad", "pool_grad", "compact_grad", "record_loss")
+@_op("by_field")
+def _by_field(rows: Type, index: Type, *, width: int) -> list[Type]:
+    """Each field's distinct rows, where each came from, each id's number among them, and where each field's start."""
+    return [Type(RAGGED), Type(RAGGED, "int32"), Type(index.shape, "int32"), Type((index.shape[1] + 1,), "int32")]
+
+
+@_op("field_dot")
+def _field_dot(distinct: Type, numbers: Type, starts: Type, w: Type, *addend: Type) -> list[Type]:
+    """The embeddings side by side, times w, plus the addend if there is one."""
+    return [Type((ROWS, w.shape[1]))]
+
+
+@_op("field_dot_grad")
+def _field_dot_grad(g: Type, distinct: Type, numbers: Type, starts: Type, w: Type) -> list[Type]:
+    return [Type(RAGGED), Type(w.shape)]
+
+
+@_op("gather_grad", "pool_grad", "compact_grad", "by_field_grad", "record_loss")
 def _in_place(*_: Type, **__: Any) -> list[Type]:
     """Adds to the last input."""
     return []

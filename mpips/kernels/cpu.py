@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpips.kernels import dense, ids, rows
+from mpips.kernels import dense, fields, ids, rows
 from mpips.kernels.device import Call
 from mpips.kernels.mix import key_of
 from mpips.kernels.ragged import Ragged, aligned_zeros
+from mpips.kernels.threads import Threads
 
 Array = np.ndarray
 
@@ -18,8 +19,13 @@ Array = np.ndarray
 class Cpu:
     """A binder takes an op's inputs, its outputs and its attributes."""
 
-    def __init__(self, seed: int) -> None:
-        self.binders: dict[str, Callable[..., Call]] = BINDERS | {"dropout": partial(_dropout, seed)}
+    def __init__(self, seed: int, threads: int = 1) -> None:
+        pool = Threads(threads)
+        self.binders: dict[str, Callable[..., Call]] = BINDERS | {
+            "dropout": partial(_dropout, seed),
+            "field_dot": partial(_field_dot, pool),
+            "field_dot_grad": partial(_field_dot_grad, pool),
+        }
 
     zeros = staticmethod(aligned_zeros)
     sum_squares = staticmethod(dense.sum_squares)
@@ -149,8 +155,50 @@ def _compact(source: Ragged, *operands: Any, widths: Sequence[int]) -> Call:
     return run
 
 
-def _compact_grad(g: Ragged, origins: Ragged, total: Ragged, *, widths: Sequence[int]) -> Call:
+def _compact_grad(g: Ragged, origins: Ragged, total: Ragged, **_: Any) -> Call:
     return lambda: rows.pack_grad(g.array, origins.array.reshape(-1, 2), total.array)
+
+
+def _by_field(
+    source: Ragged, index: Array, out: Ragged, origins: Ragged, numbers: Array, starts: Array, *, width: int
+) -> Call:
+    """The memory of `numbers` holds them field by field."""
+    seen, places, by_field = Ragged(np.int32), Ragged(np.int32), numbers.reshape(numbers.shape[::-1])
+
+    def run() -> None:
+        cells, room = seen.resize(2 * len(source.array) // width + 1), origins.resize(2 * index.size + 2).reshape(-1, 2)
+        count = fields.by_field(index, width, cells, room, by_field, starts)
+        rows.pack(source.array, room[:count], places.resize(count), out.resize(count * width))
+        origins.resize(2 * count)
+
+    return run
+
+
+def _field_dot(threads: Threads, distinct: Ragged, numbers: Array, starts: Array, w: Array, *rest: Array) -> Call:
+    out, block = rest[-1], fields.BLOCK // w.itemsize
+    fixed = numbers.reshape(numbers.shape[::-1]), starts, w.reshape(numbers.shape[1], -1, w.shape[1])
+
+    def columns(start: int, stop: int) -> None:
+        fields.field_dot(distinct.array, *fixed, start * block, min(stop * block, w.shape[1]), out)
+
+    begin = partial(np.copyto, out, rest[0]) if rest[1:] else partial(out.fill, 0)
+    return in_turn(begin, partial(threads.over, -(-w.shape[1] // block), columns, numbers.size))
+
+
+def _field_dot_grad(
+    threads: Threads, g: Array, distinct: Ragged, numbers: Array, starts: Array, w: Array, out: Ragged, gw: Array
+) -> Call:
+    shape = numbers.shape[1], -1, w.shape[1]
+    fixed, gw = (numbers.reshape(numbers.shape[::-1]), starts, w.reshape(shape)), gw.reshape(shape)
+
+    def some_fields(start: int, stop: int) -> None:
+        fields.field_dot_grad(g, distinct.array, *fixed, start, stop, out.array, gw)
+
+    def run() -> None:
+        out.resize(len(distinct.array))
+        threads.over(shape[0], some_fields, g.nbytes // fields.BLOCK)
+
+    return run
 
 
 BINDERS: dict[str, Callable[..., Call]] = {
@@ -189,4 +237,6 @@ BINDERS: dict[str, Callable[..., Call]] = {
     "pool_grad": partial(_on_rows, rows.pool_grad),
     "compact": _compact,
     "compact_grad": _compact_grad,
+    "by_field": _by_field,
+    "by_field_grad": _compact_grad,
 }

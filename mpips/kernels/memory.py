@@ -56,7 +56,7 @@ def address_of(array: Any) -> int:
     return types.int64(array.ctypes.data)
 
 
-class _Lanes:
+class Lanes:
     """Emits arithmetic on some lanes of one floating type."""
 
     def __init__(self, builder: Any, item: Any, lanes: int) -> None:
@@ -75,9 +75,16 @@ class _Lanes:
         self._builder.store(vector, self._builder.inttoptr(address, self._type.as_pointer()), align=4)
 
     def sqrt(self, vector: Any) -> Any:
-        kind = ir.FunctionType(self._type, [self._type])
-        function = cgutils.get_or_insert_function(self._builder.module, kind, f"llvm.sqrt.{self._suffix}")
-        return self._builder.call(function, [vector])
+        return self._call("sqrt", vector)
+
+    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        """In one instruction, where the processor has it."""
+        return self._call("fmuladd", a, b, c)
+
+    def _call(self, name: str, *vectors: Any) -> Any:
+        kind = ir.FunctionType(self._type, [self._type] * len(vectors))
+        function = cgutils.get_or_insert_function(self._builder.module, kind, f"llvm.{name}.{self._suffix}")
+        return self._builder.call(function, vectors)
 
 
 def _rowwise(addresses: int) -> Callable[[Callable[..., None]], Any]:
@@ -92,7 +99,7 @@ def _rowwise(addresses: int) -> Callable[[Callable[..., None]], Any]:
                 numbers = [context.cast(builder, v, kind, like.dtype) for v, kind in zip(given, scalars, strict=True)]
                 whole = builder.and_(count, count.type(-LANES))
                 for lanes, first, last in ((LANES, count.type(0), whole), (1, whole, count)):
-                    emit = _Lanes(builder, item, lanes)
+                    emit = Lanes(builder, item, lanes)
                     vectors = [emit.spread(number) for number in numbers]
                     with cgutils.for_range_slice(builder, first, last, count.type(lanes)) as (index, _):
                         offset = builder.mul(index, count.type(like.dtype.bitwidth // 8))
@@ -108,32 +115,32 @@ def _rowwise(addresses: int) -> Callable[[Callable[..., None]], Any]:
 
 
 @_rowwise(addresses=1)
-def fill_row(v: _Lanes, row: Any, value: Any) -> None:
+def fill_row(v: Lanes, row: Any, value: Any) -> None:
     v.set(row, value)
 
 
 @_rowwise(addresses=2)
-def copy_row(v: _Lanes, to: Any, source: Any) -> None:
+def copy_row(v: Lanes, to: Any, source: Any) -> None:
     v.set(to, v.get(source))
 
 
 @_rowwise(addresses=2)
-def add_row(v: _Lanes, to: Any, source: Any) -> None:
+def add_row(v: Lanes, to: Any, source: Any) -> None:
     v.set(to, v.add(v.get(to), v.get(source)))
 
 
 @_rowwise(addresses=2)
-def add_scaled_row(v: _Lanes, to: Any, source: Any, scale: Any) -> None:
+def add_scaled_row(v: Lanes, to: Any, source: Any, scale: Any) -> None:
     v.set(to, v.add(v.get(to), v.mul(v.get(source), scale)))
 
 
 @_rowwise(addresses=2)
-def blend_row(v: _Lanes, to: Any, source: Any, keep: Any, scale: Any) -> None:
+def blend_row(v: Lanes, to: Any, source: Any, keep: Any, scale: Any) -> None:
     v.set(to, v.add(v.mul(v.get(to), keep), v.mul(v.get(source), scale)))
 
 
 @_rowwise(addresses=3)
-def adagrad_row(v: _Lanes, weights: Any, squares: Any, gradient: Any, lr: Any, eps: Any) -> None:
+def adagrad_row(v: Lanes, weights: Any, squares: Any, gradient: Any, lr: Any, eps: Any) -> None:
     g = v.get(gradient)
     total = v.add(v.get(squares), v.mul(g, g))
     v.set(squares, total)
@@ -141,7 +148,7 @@ def adagrad_row(v: _Lanes, weights: Any, squares: Any, gradient: Any, lr: Any, e
 
 
 @_rowwise(addresses=4)
-def adam_row(v: _Lanes, weights: Any, means: Any, squares: Any, gradient: Any, *scalars: Any) -> None:
+def adam_row(v: Lanes, weights: Any, means: Any, squares: Any, gradient: Any, *scalars: Any) -> None:
     lr, eps, rate1, rate2 = scalars
     g, mean, square = v.get(gradient), v.get(means), v.get(squares)
     mean = v.add(mean, v.mul(v.sub(g, mean), rate1))

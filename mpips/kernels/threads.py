@@ -14,12 +14,12 @@ class Threads:
     def __init__(self, count: int = 1) -> None:
         self._count, self._pool = count, ThreadPoolExecutor(max(1, count - 1), "mpips")
 
-    def over(self, rows: int, work: Callable[[int, int], T]) -> list[T]:
-        """Calls work(start, stop) on runs that cover the rows. No run may write what another touches."""
-        parts = min(self._count, rows // LEAST_ROWS)
+    def over(self, count: int, work: Callable[[int, int], T], rows_each: int = 1) -> list[T]:
+        """Calls work(start, stop) on runs that cover `count` items. No run may write what another touches."""
+        parts = min(self._count, count, count * rows_each // LEAST_ROWS)
         if parts < 2:
-            return [work(0, rows)]
-        first, *others = itertools.pairwise(rows * part // parts for part in range(parts + 1))
+            return [work(0, count)]
+        first, *others = itertools.pairwise(count * part // parts for part in range(parts + 1))
         started = [self._pool.submit(work, *run) for run in others]
         try:
             return [work(*first), *(future.result() for future in started)]

@@ -23,6 +23,8 @@ BYTE = 0.1e-9
 SPEED = {"cpu": 1.0, "gpu": 100.0}
 DISTINCT_SHARE = 0.4
 """The share of a batch's ids taken to be distinct."""
+PER_ID_SHARE = 0.45
+"""The time of a product that is taken once for each distinct id, against that of one for each row."""
 LIST_LENGTH = 8
 """The ids taken to be in a list."""
 
@@ -35,6 +37,9 @@ def seconds_per_row(op: Op) -> float:
     if op.kind in ("dot", "matmul"):
         a, out = op.inputs[0], op.outputs[0]
         return MULTIPLY_ADD * a.size(1) * out.shape[-1] + ENTRY * out.has_rows * out.size(1)
+    if op.kind in ("field_dot", "field_dot_grad"):
+        weights = op.inputs[3 if op.kind == "field_dot" else 4]
+        return MULTIPLY_ADD * PER_ID_SHARE * weights.size(1) * len(op.outputs)
     repeats = LIST_LENGTH if op.kind.startswith("pool") or "pools" in op.attrs else 1
     return ENTRY * repeats * max(value.size(1) for value in values if value.has_rows)
 

@@ -9,6 +9,7 @@ from mpips.graph.gradients import differentiate
 from mpips.graph.graph import Graph, Op, Place, feeding
 from mpips.graph.values import RAGGED, ROWS, Shape, Value
 from mpips.plan import costs
+from mpips.plan.fusion import FieldDot, field_dots
 from mpips.plan.placement import CUT, DATA, base, origin
 from mpips.plan.roles import BORDER
 
@@ -65,8 +66,11 @@ class _Lowering:
     def run(self) -> Lowered:
         operands = self.lookup_operands()
         fused = self.fusable()
+        per_id = {op: product for op, product in field_dots(self.model).items() if self.stages[op] == 0}
         for op in self.model.ops:
-            if op in self.stages and op not in fused.values() and (self.training or op.kind != "dropout"):
+            if op in per_id:
+                self.computed[op.outputs[0]] = self.emit_per_id(op, per_id[op], operands[per_id[op].lookup])
+            elif op in self.stages and op not in fused.values() and (self.training or op.kind != "dropout"):
                 self.computed[op.outputs[0]] = self.emit(op, operands.get(op), fused.get(op))
         exported = {cut: self.result(value) for cut, value in self.model.exports.items()}
         for cut, value in exported.items():
@@ -186,6 +190,25 @@ class _Lowering:
                 self.contributions.setdefault((stage, Sum(name, "count")), []).append(count)
             return y
         return self.add(stage, op.kind, *inputs, **op.attrs)[0]
+
+    def emit_per_id(self, op: Op, product: FieldDot, operands: Sequence[Value]) -> Value:
+        self.graph.place = Place(op.place.blocks)
+        add, w, lookup = self.graph.add, self.value(op.inputs[1], 0), product.lookup
+
+        def weights(start: int, stop: int) -> list[Value]:
+            whole = stop - start == w.shape[0]
+            return [w if whole else add("slice", w, axis=0, start=start, count=stop - start)] if stop > start else []
+
+        def joined(parts: Sequence[Value], axis: int) -> Value:
+            return add("concat", *parts, axis=axis) if parts[1:] else parts[0]
+
+        start = sum(value.size(1) for value in product.before)
+        stop, addend = start + lookup.outputs[0].size(1), []
+        if rest := self.values([*product.before, *product.after], 0):
+            flat = [add("reshape", value, shape=(ROWS, value.size(1))) for value in rest]
+            addend.append(add("dot", joined(flat, 1), joined(weights(0, start) + weights(stop, w.shape[0]), 0)))
+        distinct, _, *numbering = self.add(0, "by_field", *operands, width=lookup.attrs["width"])
+        return add("field_dot", distinct, *numbering, *weights(start, stop), *addend)
 
     def backward(self, training: Training, exported: Mapping[int, Value]) -> dict[Value, Sum]:
         seeds = []

@@ -10,6 +10,7 @@ from mpips.graph.graph import Graph, Op
 from mpips.graph.values import Value
 from mpips.job.settings import Layout
 from mpips.plan import costs
+from mpips.plan.fusion import field_dots
 
 DATA = ("dense", "mask", "input")
 CUT = "cut"
@@ -40,7 +41,7 @@ def place(model: Graph, layout: Layout, *, item_bytes: int, hold_tables: bool) -
     if any(named):
         stages = _by_blocks(model, feeds, [group.blocks or [] for group in layout.workers])
     else:
-        stages = _by_cost(feeds, layout, item_bytes, hold_tables)
+        stages = _by_cost(model, feeds, layout, item_bytes, hold_tables)
     for stage in range(1, len(layout.workers) + 1):
         if stage not in stages.values():
             raise JobError(
@@ -88,7 +89,9 @@ def _by_blocks(model: Graph, feeds: dict[Op, list[Op]], groups: Sequence[Sequenc
     return stages
 
 
-def _by_cost(feeds: dict[Op, list[Op]], layout: Layout, item_bytes: int, hold_tables: bool) -> dict[Op, int]:
+def _by_cost(
+    model: Graph, feeds: dict[Op, list[Op]], layout: Layout, item_bytes: int, hold_tables: bool
+) -> dict[Op, int]:
     """Cuts the ops, in order, into one run for each stage, so that the slowest stage is as fast as can be."""
     if not layout.workers:
         return dict.fromkeys(feeds, 0)
@@ -107,11 +110,14 @@ def _by_cost(feeds: dict[Op, list[Op]], layout: Layout, item_bytes: int, hold_ta
     compute = [0.0]
     for op in ops:
         compute.append(compute[-1] + 3 * costs.seconds_per_row(op))  # Backward takes twice as long as forward.
+    per_id = field_dots(model)
+    savings = (3 * costs.seconds_per_row(op) * (1 - costs.PER_ID_SHARE) * (op in per_id) for op in ops)
+    saved = [0.0, *itertools.accumulate(savings)]  # Only by the trainers.
     fetch = sum(map(costs.ids_per_row, lookups)) * (costs.ID + hold_tables * costs.DISTINCT_SHARE * costs.ROW)
 
     # For each count of ops placed so far: the slowest stage's time, the time of all, and the cuts.
     ends = [at for at, op in enumerate(ops) if not _ends_a_layer(op, feeds[op])] + [len(ops)]
-    first = {end: (fetch + compute[end] + crossing(end)) / layout.trainers for end in ends}
+    first = {end: (fetch + compute[end] - saved[end] + crossing(end)) / layout.trainers for end in ends}
     best: dict[int, tuple[float, float, tuple[int, ...]]] = {end: (first[end], first[end], (end,)) for end in ends}
     for group in layout.workers:
         previous, best = best, {}

@@ -29,9 +29,9 @@ class Attachment:
     """Makes a team's collectives take them."""
 
 
-def attach(world: World, job: Job, plan: Plan) -> Attachment:
+def attach(world: World, job: Job, plan: Plan, threads: int) -> Attachment:
     """All ranks call this together."""
-    on_cpu = Attachment(Cpu(job.train.seed), world.messages, lambda team: team)
+    on_cpu = Attachment(Cpu(job.train.seed, threads), world.messages, lambda team: team)
     roles = plan.roles
     gpu_ranks = [rank for rank in range(roles.size) if roles.device(rank) == "gpu"]
     if not gpu_ranks:

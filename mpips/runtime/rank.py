@@ -41,7 +41,7 @@ class Rank:
         self.world, self.job, self.plan, self.transforms = world, job, plan, transforms
         self.border, roles = border, plan.roles
         self._seed = world.together(lambda: seed_for(job, "weights"), "the secret") if training else 0
-        self.attached = attach(world, job, plan)
+        self.attached = attach(world, job, plan, threads)
         self.stage, self.device = roles.stage(world.rank), self.attached.device
         self._trainers = world.team(roles.trainers)
         self.dense = Dense(world, job, plan, self.attached, training=training)

@@ -25,6 +25,12 @@ def in_a_worker(x):
         return nn.embedding(x.sparse, 2, name="emb") * outside[:, None] + nn.embedding(x["item"], 1)[:, None]
 
 
+def per_id_twice(x):
+    padded = nn.embedding(x["history"], 9, pool=None)
+    inputs = nn.concat([h(x, 2), nn.flatten(nn.concat([padded, nn.embedding([x["tags"]], 9)], axis=1)), x.dense])
+    return nn.tanh(inputs @ p(44, 17) / 4) * (nn.flatten(padded) @ p(27, 17) / 4)
+
+
 def shared_norm(x):
     return nn.batch_norm(h(x, 3), name="norm") * nn.batch_norm(h(x, 3), name="norm")
 
@@ -59,6 +65,8 @@ MODELS = {
     "gather": lambda x: nn.embedding(x.select("user", "item"), 9),
     "pool": lambda x: nn.embedding(x.select("tags", "history"), 9),
     "padded lists": lambda x: nn.embedding(x["tags"], 2, pool=None) + nn.mask(x["history"])[:, :, None] * p(2),
+    "a product per id": lambda x: nn.flatten(nn.embedding(x.select("user", "item"), 8)) @ p(16, 16),
+    "products per id among other inputs": per_id_twice,
     "across stages": in_a_worker,
 }
 CASES = [(name, "logloss") for name in MODELS] + [("tanh", "mse")]

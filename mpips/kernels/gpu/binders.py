@@ -21,7 +21,7 @@ _ENTRYWISE = ("add", "sub", "mul", "div", "copy", "relu", "sigmoid", "tanh", "re
 def binders(
     launches: Launches, products: Products, zeros: Callable[[int, Any], Array], seed: int
 ) -> dict[str, Callable[..., Call]]:
-    """All ops but `compact` and its gradient, which only trainers run."""
+    """All ops but those that only trainers run: `compact`, `by_field`, `field_dot` and their gradients."""
     copy, rows = partial(launches.entrywise, "copy"), _Rows(launches, zeros)
     return {kind: partial(launches.entrywise, kind) for kind in _ENTRYWISE} | {
         "dot": products.dot,
