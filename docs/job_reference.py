@@ -1,5 +1,8 @@
 """Prints docs/job.md from the settings' own types, defaults and docstrings. `make docs` runs it."""
 
+import ast
+import inspect
+import itertools
 import json
 import textwrap
 import typing
@@ -85,10 +88,21 @@ def keys(kind: Kind) -> dict[str, FieldInfo]:
     return {name: field for name, field in fields.items() if not inner_section(field.annotation, name)}
 
 
+def docstrings(kind: Kind) -> dict[str, str]:
+    """pydantic could collect these too, but would then read the source at every start."""
+    bodies = (ast.parse(inspect.getsource(each)).body[0].body for each in kind.__mro__[kind.__mro__.index(Section) :: -1])
+    return {
+        field.target.id: text.value.value
+        for body in bodies
+        for field, text in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
 def table(kind: Kind) -> str:
     rows = [("key", "values", "default", "meaning"), ("---",) * 4]
     for name, field in keys(kind).items():
-        meaning = " ".join((field.description or "").split()).replace("|", "\\|")
+        meaning = " ".join(docstrings(kind).get(name, "").split()).replace("|", "\\|")
         rows.append((f"`{name}`", values(field.annotation, field.metadata), default(field), meaning))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

@@ -10,7 +10,7 @@ class Section(BaseModel):
     """Strict about types and unknown keys. A field's docstring is its entry in the job reference."""
 
     model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
     )
 
 

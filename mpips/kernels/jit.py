@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.runtime import rtsys
 
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}  # Not "nnan" or "ninf": a diverged loss must stay visible.
 
@@ -60,6 +61,7 @@ def kernel(function: Callable[..., Any] | None = None, *, reorder: bool = False)
     finally:
         numba.config.CACHE_DIR = before
     compile_or_load = compiled.compile
+    _load_without_compiler(getattr(compiled, "_cache", None))
 
     def compile_once(signature: Any) -> Any:
         with _locked(f"{function.__module__}.{function.__name__}"):
@@ -67,6 +69,20 @@ def kernel(function: Callable[..., Any] | None = None, *, reorder: bool = False)
 
     compiled.compile = compile_once
     return compiled
+
+
+def _load_without_compiler(cache: Any) -> None:
+    """Before it looks into its cache, numba sets up all of its compiler, which takes half a second or more.
+
+    Compiled code needs only numba's allocator. A version without this method is left as it is.
+    """
+
+    def load(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return cache._load_overload(signature, context)
+
+    if hasattr(cache, "_load_overload"):
+        cache.load_overload = load
 
 
 def inline(function: Callable[..., Any]) -> Any:

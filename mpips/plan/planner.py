@@ -90,20 +90,22 @@ class Plan:
             for stage, device in zip(which.stages, roles.devices, strict=True)
         ]
 
+        sizes = [stop - start for j in range(batches.micro_batches) for start, stop in [batches.bounds(j, batches.batch_size)]]
+        stage_of = [roles.stage(rank) or 0 for rank in range(roles.size)]
+
         def seconds(rank: int, instruction: Instruction) -> float:
-            stage = roles.stage(rank) or 0
+            stage = stage_of[rank]
             if instruction.kind == "update":
                 return 2 * costs.ENTRY * self.owned(rank) / costs.SPEED[roles.devices[stage]]
             if instruction.micro_batch is None:
                 return fixed.get(instruction.kind, 0.0)
-            start, stop = batches.bounds(instruction.micro_batch, batches.batch_size)
-            return (stop - start) * per_row[stage].get(instruction.kind, 0.0)
+            return sizes[instruction.micro_batch] * per_row[stage].get(instruction.kind, 0.0)
 
         return simulate(roles, which.stages, which.programs, list(self.parameters), seconds)
 
 
-def make_plan(model: Graph, job: Job) -> Plan:
-    """Raises JobError if the job cannot run this model. The programs are checked for deadlock."""
+def make_plan(model: Graph, job: Job, *, simulated: bool = False) -> Plan:
+    """Raises JobError if the job cannot run this model. Unless they were `simulated`, checks the programs for deadlock."""
     roles, dtype = Roles.of(job.layout), job.train.dtype
     if (job.train.staleness or 0) >= job.train.drain_steps:
         raise JobError("train.staleness must be below train.drain_steps, or no step would be that stale.")
@@ -139,8 +141,8 @@ def make_plan(model: Graph, job: Job) -> Plan:
         score,
         _partners(model, job),
     )
-    plan.simulate(train)
-    plan.simulate(score)
+    for which in () if simulated else (train, score):
+        plan.simulate(which)
     return plan
 
 

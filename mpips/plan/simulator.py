@@ -11,9 +11,13 @@ from mpips.plan.programs import Instruction, Program, steps_in_flight, turns
 from mpips.plan.roles import BORDER, Roles
 from mpips.plan.stages import Stage
 
-Event = tuple[str, int, int, int | None]
-"""An instruction's kind, its step, and the stage and micro-batch of those that have them."""
+Event = tuple[str, int, int | None]
+"""An instruction's kind, and the stage and micro-batch of those that have them. It happens once in each step."""
+_Need = tuple[Event, int]
+"""An event, so many steps back."""
 _ALL, _PSERVERS = -1, -2
+_ANSWERS = {"resolve": "request", "await": "serve", "apply": "push"}
+_FOLLOWS = {"forward": "open", "backward": "forward", "finish": "backward"}
 
 
 class Deadlock(Exception):
@@ -50,8 +54,60 @@ def simulate(
     """`replicated` has the sets of stages that share dense parameters. Raises Deadlock."""
     ahead = max(each.ahead for program in programs for each in program)
     steps, shown = 2 * ahead + 2, ahead
-    exporting = [
-        (link.source, each.micro_batch)
+    # A thousand ranks make a million turns, so an event in a step is a place in some lists.
+    first_place: dict[Event, int] = defaultdict(lambda: len(first_place) * steps)
+    walks = []
+    for rank, (program, rules) in enumerate(zip(programs, _rules(roles, stages, programs, replicated), strict=True)):
+        placed = [(first_place[event], [(first_place[e], back) for e, back in needs]) for event, needs in rules]
+        walks.append((list(turns(program, steps)), placed, [seconds(rank, each) for each in program]))
+    parts = Counter(place for _, placed, _ in walks for place, _ in placed)
+    for kind, ranks in (("request", roles.trainers), ("push", roles.trainers), ("serve", roles.shards)):
+        parts[first_place[kind, _ALL, None]] = len(ranks)
+    missing = [parts[place] or 1 for place in first_place.values() for _ in range(steps)]
+
+    ended = [0.0] * len(missing)
+    waiting: dict[int, list[int]] = defaultdict(list)
+    at, clocks, spans, ready = [0] * len(walks), [0.0] * len(walks), [], list(range(len(walks)))
+    while ready:
+        rank = ready.pop()
+        (order, placed, times), program, turn, clock = walks[rank], programs[rank], at[rank], clocks[rank]
+        while turn < len(order):
+            index, step = order[turn]
+            event, needs = placed[index]
+            for place, back in needs:
+                if step >= back and missing[need := place + step - back]:
+                    waiting[need].append(rank)
+                    break
+                if step >= back and ended[need] > clock:
+                    clock = ended[need]
+            else:
+                if step - program[index].ahead == shown or program[index].kind == "await":
+                    spans.append(Span(rank, program[index], step, clock, clock + times[index]))
+                turn, clock, event = turn + 1, clock + times[index], event + step
+                ended[event] = max(ended[event], clock)
+                missing[event] -= 1
+                if not missing[event]:
+                    ready += waiting.pop(event, ())
+                continue
+            break
+        at[rank], clocks[rank] = turn, clock
+
+    events, lines = list(first_place), []
+    for rank, place in sorted((rank, place) for place, ranks in waiting.items() for rank in ranks):
+        (index, step), (kind, stage, j) = walks[rank][0][at[rank]], events[place // steps]
+        what = f"{kind}{'' if j is None else f'({j})'} of step {place % steps}{f' in stage {stage}' * (stage >= 0)}"
+        lines.append(f"{roles.name(rank)} is at {programs[rank][index]} of step {step}, and waits for {what}")
+    if lines:
+        raise Deadlock("\n".join(lines))
+    return _measure(spans, shown, programs)
+
+
+def _rules(
+    roles: Roles, stages: Sequence[Stage], programs: Sequence[Program], replicated: Sequence[tuple[int, ...]]
+) -> Iterator[list[tuple[Event, list[_Need]]]]:
+    """For each instruction of each rank: the event that it is part of, and what it waits for."""
+    exporting: list[_Need] = [
+        (("forward", link.source, each.micro_batch), 0)
         for stage, ranks in zip(stages, roles.stages, strict=True)
         for link in stage.outbound
         if link.target == BORDER and link.sent_after == "forward"
@@ -59,105 +115,51 @@ def simulate(
         for each in programs[rank]
         if each.kind == "forward"
     ]
-    walks = [_walk(rank, roles, stages, each, replicated, exporting, steps) for rank, each in enumerate(programs)]
-    missing = Counter(event for walk in walks for _, _, _, event in walk)
-    for kind, ranks in (("request", roles.trainers), ("push", roles.trainers), ("serve", roles.shards)):
-        missing.update(
-            {(kind, step, _ALL, None): len(ranks) - missing[kind, step, _ALL, None] for step in range(steps)}
-        )
-
-    happened: dict[Event, float] = {}
-    latest: dict[Event, float] = defaultdict(float)
-    waiting: dict[Event, list[int]] = defaultdict(list)
-    at, clock, spans = [0] * len(walks), [0.0] * len(walks), []
-    ready = list(range(len(walks)))
-    while ready:
-        rank = ready.pop()
-        while at[rank] < len(walks[rank]):
-            instruction, step, needs, event = walks[rank][at[rank]]
-            if (blocker := next((need for need in needs if need not in happened), None)) is not None:
-                waiting[blocker].append(rank)
-                break
-            start = max([clock[rank], *(happened[need] for need in needs)])
-            clock[rank] = start + seconds(rank, instruction)
-            spans.append(Span(rank, instruction, step, start, clock[rank]))
-            at[rank] += 1
-            latest[event] = max(latest[event], clock[rank])
-            missing[event] -= 1
-            if not missing[event]:
-                happened[event] = latest[event]
-                ready += waiting.pop(event, [])
-    if waiting:
-        stuck = sorted((rank, event) for event, ranks in waiting.items() for rank in ranks)
-        raise Deadlock("\n".join(_explain(rank, roles, walks[rank][at[rank]], event) for rank, event in stuck))
-    return _measure(spans, shown, programs)
+    for rank, program in enumerate(programs):
+        number = _PSERVERS if rank in roles.pservers else roles.stage(rank) or 0
+        events = [
+            (i.kind, number if i.micro_batch is not None or i.kind in ("reduce", "update") else _ALL, i.micro_batch)
+            for i in program
+        ]
+        yield list(zip(events, _needs(number, stages, program, replicated, exporting), strict=True))
 
 
-_Turn = tuple[Instruction, int, list[Event], Event]
-
-
-def _walk(
-    rank: int,
-    roles: Roles,
+def _needs(
+    number: int,
     stages: Sequence[Stage],
     program: Program,
     replicated: Sequence[tuple[int, ...]],
-    exporting: Sequence[tuple[int, int | None]],
-    steps: int,
-) -> list[_Turn]:
-    """Each instruction that the rank runs, with its step, what it waits for, and the event that it is part of.
-
-    Another party is taken to answer as late as it may: after all the forward passes that are `exporting` to it.
-    """
-    number = _PSERVERS if rank in roles.pservers else roles.stage(rank) or 0
+    exporting: Sequence[_Need],
+) -> Iterator[list[_Need]]:
+    """Another party is taken to answer as late as it may: after all the forward passes that are `exporting` to it."""
     stage = stages[max(number, 0)]
-    holder: dict[int, tuple[int, int | None]] = {}
+    holder = {each.slot: (each.micro_batch, 1) for each in program if each.kind == "open"}
     partners = sorted({other for group in replicated if number in (*group, _PSERVERS) for other in group})
     owners = partners if any(each.kind == "update" for each in program) else [_PSERVERS] * bool(partners)
 
-    def far_end(kind: str, step: int, other: int, j: int | None) -> Event:
-        return ("cross", step, _ALL, None) if other == BORDER else (kind, step, other, j)
+    def far_end(kind: str, other: int, j: int | None) -> Event:
+        return ("cross", _ALL, None) if other == BORDER else (kind, other, j)
 
-    def needs(instruction: Instruction, step: int) -> Iterator[Event]:
+    for instruction in program:
         kind, j = instruction.kind, instruction.micro_batch
-        if kind == "request" and step >= (ring := steps_in_flight(program, "request")):
-            yield "resolve", step - ring, _ALL, None
-        for waiter, awaited in (("resolve", "request"), ("await", "serve"), ("apply", "push")):
-            if kind == waiter:
-                yield awaited, step, _ALL, None
-        if kind == "open":
-            if instruction.slot in holder:
-                old_step, old = holder[instruction.slot]
-                yield "finish", old_step, number, old
-                yield from (far_end("open", old_step, link.target, old) for link in stage.outbound)
-            holder[instruction.slot] = step, j
-        for phase, previous in (("forward", "open"), ("backward", "forward"), ("finish", "backward")):
-            if kind == phase:
-                yield previous, step, number, j
-                for link in (link for link in stage.inbound if link.needed_by == kind):
-                    yield far_end(link.sent_after, step, link.source, j)
-                    if link.source == BORDER:
-                        yield from (("forward", step, *each) for each in exporting)
-        if kind in ("clip", "update"):
-            everyone = kind == "clip"
-            yield from (("reduce", step, other, None) for other in (range(len(stages)) if everyone else partners))
-        if kind == "share":
-            yield from (("update", step, other, None) for other in owners)
-
-    def event(instruction: Instruction, step: int) -> Event:
-        by_stage = instruction.micro_batch is not None or instruction.kind in ("reduce", "update")
-        return instruction.kind, step, number if by_stage else _ALL, instruction.micro_batch
-
-    return [
-        (program[index], step, list(dict.fromkeys(needs(program[index], step))), event(program[index], step))
-        for index, step in turns(program, steps)
-    ]
-
-
-def _explain(rank: int, roles: Roles, turn: _Turn, event: Event) -> str:
-    kind, step, stage, j = event
-    what = f"{kind}{'' if j is None else f'({j})'} of step {step}{'' if stage < 0 else f' in stage {stage}'}"
-    return f"{roles.name(rank)} is at {turn[0]} of step {turn[1]}, and waits for {what}"
+        needs: list[_Need] = []
+        if kind == "request":
+            needs.append((("resolve", _ALL, None), steps_in_flight(program, "request")))
+        elif kind in _ANSWERS:
+            needs.append(((_ANSWERS[kind], _ALL, None), 0))
+        elif kind == "open":
+            (old, back), holder[instruction.slot] = holder[instruction.slot], (j, 0)
+            needs.append((("finish", number, old), back))
+            needs += [(far_end("open", link.target, old), back) for link in stage.outbound]
+        elif kind in _FOLLOWS:
+            needs.append(((_FOLLOWS[kind], number, j), 0))
+            for link in (link for link in stage.inbound if link.needed_by == kind):
+                needs += [(far_end(link.sent_after, link.source, j), 0), *(exporting if link.source == BORDER else ())]
+        elif kind in ("clip", "update"):
+            needs += [(("reduce", other, None), 0) for other in (range(len(stages)) if kind == "clip" else partners)]
+        elif kind == "share":
+            needs += [(("update", other, None), 0) for other in owners]
+        yield list(dict.fromkeys(needs))
 
 
 def _measure(spans: Sequence[Span], shown: int, programs: Sequence[Program]) -> Simulation:

@@ -1,5 +1,6 @@
 """One of the ranks that mpips starts by itself."""
 
+import gc
 import logging
 import os
 import pickle
@@ -12,6 +13,7 @@ from mpips.errors import Error
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # As in the command.
     signals.hold(signal.SIGUSR1)
     ranks = int(os.environ[parent.RANKS])
     line = parent.Parent(library.launched_rank() if ranks > 1 else 0)
