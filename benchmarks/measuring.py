@@ -16,23 +16,26 @@ import tomli_w
 from benchmarks import workload
 
 Figures = dict[str, float]
+Cores = int | slice | None
+"""So many of the machine's cores, or these."""
+Launcher = Callable[..., Sequence[object]]
+"""From the words of a command to those that start it."""
 
 
 @contextlib.contextmanager
-def trained(job: dict, cores: int | None = None) -> Iterator[Path]:
-    """The folder of a run of `mpips train`, held to so many cores."""
+def trained(job: dict, cores: Cores = None, launcher: Launcher = lambda *words: words) -> Iterator[Path]:
+    """The folder of a run of `mpips train`."""
     workload.WORK.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=workload.WORK) as folder:
         Path(folder, "given.toml").write_text(tomli_w.dumps(job))
-        run([sys.executable, "-m", "mpips", "train", f"{folder}/given.toml", "--out", f"{folder}/run"], cores)
+        run(launcher(sys.executable, "-m", "mpips", "train", f"{folder}/given.toml", "--out", f"{folder}/run"), cores)
         yield Path(folder, "run")
 
 
-def run(command: Sequence[object], cores: int | None = None) -> str:
-    allowed = sorted(os.sched_getaffinity(0))[:cores]
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, preexec_fn=lambda: os.sched_setaffinity(0, allowed)
-    )
+def run(command: Sequence[object], cores: Cores = None) -> str:
+    allowed = sorted(os.sched_getaffinity(0))[cores if isinstance(cores, slice) else slice(cores)]
+    words = ["taskset", "--cpu-list", ",".join(map(str, allowed)), *map(str, command)]
+    done = subprocess.run(words, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
     return done.stdout
@@ -42,13 +45,17 @@ def summary_of(folder: Path) -> dict:
     return json.loads((folder / "summary.json").read_text())
 
 
-def mpips_speed(job: dict, cores: int) -> Figures:
-    """Samples per second, as the median over the intervals between log lines after the first; and memory."""
-    with trained(job, cores) as folder:
+def mpips_speed(job: dict, cores: Cores, *launcher: Launcher) -> Figures:
+    """Samples per second, as the median over the intervals between log lines after the first; and sizes."""
+    with trained(job, cores, *launcher) as folder:
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         samples, seconds = (np.diff([line[key] for line in lines]) for key in ("samples", "seconds"))
-        memory = sum(rank["peak_rss_mb"] for rank in summary_of(folder)["ranks"])
-        return {"samples_per_s": float(np.median(samples / seconds)), "peak_mb": memory}
+        summary = summary_of(folder)
+    return {
+        "samples_per_s": float(np.median(samples / seconds)),
+        "peak_mb": sum(rank["peak_rss_mb"] for rank in summary["ranks"]),
+        "table_rows": sum(table["rows"] for table in summary["tables"].values()),
+    }
 
 
 def interleaved(contestants: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, list[Figures]]:

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.workload import BATCH, COUNTS, DATA, DENSE_LR, DIM, PASSES, SPARSE_LR, TABLE_ROWS, TOWERS
+from benchmarks.workload import BATCH, COUNTS, DATA, DENSE_LR, DIM, PASSES, SPARSE_LR, TABLE_ROWS, TOWERS, auc
 
 SLOTS, START, EPSILON = len(TABLE_ROWS), 0.01, 1e-8
 
@@ -70,12 +70,6 @@ def torchrec():
         return rec.KeyedJaggedTensor(names, ids.T.flatten(), lengths=ones, stride=BATCH, length_per_key=[BATCH] * SLOTS)
 
     return jagged, lambda ids: sharded(ids).values(), []
-
-
-def auc(labels, scores):
-    negatives, positives = np.sort(scores[labels == 0]), scores[labels == 1]
-    below = sum(np.searchsorted(negatives, positives, side).mean() for side in ("left", "right")) / 2
-    return float(below / len(negatives))
 
 
 def main(peer, tower):

@@ -49,6 +49,12 @@ def ensure_data() -> None:
         (DATA / f"{name}.tsv").write_text("".join("\t".join(row) + "\n" for row in text[part].tolist()))
 
 
+def auc(labels: np.ndarray, scores: np.ndarray) -> float:
+    negatives, positives = np.sort(scores[labels == 0]), scores[labels == 1]
+    below = sum(np.searchsorted(negatives, positives, side).mean() for side in ("left", "right")) / 2
+    return float(below / len(negatives))
+
+
 def job(tower: str, layout: dict, **train: object) -> dict:
     data = {"train": str(DATA / "train.tsv"), "dense": ["I*"], "sparse": ["C*"], "cache": str(WORK / "cache")}
     return {

@@ -90,7 +90,9 @@ def keys(kind: Kind) -> dict[str, FieldInfo]:
 
 def docstrings(kind: Kind) -> dict[str, str]:
     """pydantic could collect these too, but would then read the source at every start."""
-    bodies = (ast.parse(inspect.getsource(each)).body[0].body for each in kind.__mro__[kind.__mro__.index(Section) :: -1])
+    bodies = (
+        ast.parse(inspect.getsource(each)).body[0].body for each in kind.__mro__[kind.__mro__.index(Section) :: -1]
+    )
     return {
         field.target.id: text.value.value
         for body in bodies

@@ -69,12 +69,15 @@ def _tables(plan: Mapping[str, Any]) -> str:
 
 
 def _ranks(ranks: Sequence[Mapping[str, Any]]) -> str:
-    rows: list[Sequence[object]] = [("rank", "role", "tables", "dense", "activations", "row buffers", "live", "idle")]
+    rows: list[Sequence[object]] = [
+        ("rank", "role", "tables", "dense", "activations", "row buffers", "live", "sends at most", "messages", "idle")
+    ]
     for rank in ranks:
         share = f"1/{round(1 / rank['table_share'])}" if rank["table_share"] else "-"
         memory = (show_bytes(size) if size else "-" for size in rank["memory"].values())
-        rows.append((rank["rank"], rank["role"], share, *memory, rank["live_micro_batches"], f"{rank['idle']:.0%}"))
-    return table("Memory, micro-batches held at once, and predicted idle time", rows)
+        step = rank["live_micro_batches"], show_bytes(rank["bytes_sent"]), rank["messages_sent"], f"{rank['idle']:.0%}"
+        rows.append((rank["rank"], rank["role"], share, *memory, *step))
+    return table("Memory, micro-batches held at once, traffic per step, and predicted idle time", rows)
 
 
 def _grid(plan: Mapping[str, Any], ranks: Sequence[Mapping[str, Any]]) -> str:

@@ -143,7 +143,9 @@ def route(
         if owners[i] >= 0:
             places[i] = shard_of_bucket[bucket_of(keys[i])] * tables + owners[i]
             next_id[places[i]] += 1
-    at, row = 0, (widths.max() + 15) // 16 * 16 if tables else 0
+    at = row = 0
+    for width in widths:  # With widths.max(), loading this kernel would import SciPy where that is installed.
+        row = max(row, (width + 15) // 16 * 16)
     for shard in range(shards):
         bounds[0, shard], bounds[1, shard] = at, row
         header, at = at, at + tables

@@ -109,10 +109,42 @@ def _rank(plan: Plan, job: Job, simulation: Simulation, sizes: "_Sizes", rank: i
         "stage": number,
         "table_share": 1 / len(roles.shards) if rank in roles.shards else 0,
         "memory": memory,
+        **_traffic(plan, sizes, rank),
         "live_micro_batches": simulation.live[rank],
         "idle": round(simulation.idle[rank], 3),
         "program": [str(each) for each in program],
     }
+
+
+def _traffic(plan: Plan, sizes: "_Sizes", rank: int) -> dict[str, int]:
+    """What a rank sends in a step. The bytes of collectives count, but only point-to-point messages do."""
+    roles, batches, number = plan.roles, plan.batches, plan.roles.stage(rank)
+    item, trainers, shards = int(plan.dtype[-2:]) // 8, len(roles.trainers), len(roles.shards)
+    sent, messages = 0.0, 0
+    if number is not None:
+        mine = range(rank - roles.stages[number].start, batches.micro_batches, len(roles.stages[number]))
+        spans = (batches.bounds(j, batches.batch_size) for j in mine)
+        share_of_step = sum(stop - start for start, stop in spans) / batches.batch_size
+        for link in plan.train.stages[number].outbound:
+            if (rank, link.target) != (0, BORDER):
+                sent, messages = sent + share_of_step * sizes.bytes_on(link), messages + len(mine)
+    if number == 0:
+        others, counted = shards - (rank in roles.shards), any(table.min_count > 1 for table in plan.tables)
+        own_rows = share_of_step * (8 * (1 + counted) * sizes.ids + item * sizes.fetched)
+        sent, messages = sent + others * (own_rows / shards + 8 * len(plan.tables)), messages + 2 * others
+    if rank in roles.shards:
+        others = trainers - (number == 0)
+        sent, messages = sent + item * sizes.fetched / shards * others / trainers, messages + others
+    for users, parameters in plan.parameters.items():
+        replicas = sum(len(roles.stages[each]) for each in users)
+        size = item * sum(each.size * {"trained": 1, "statistic": 2, "frozen": 0}[each.kind] for each in parameters)
+        if plan.dense_sync != "pserver":
+            sent += 2 * size * (replicas - 1) / replicas * (number in users)
+        elif size and number is None:
+            sent, messages = sent + size / shards * replicas, messages + replicas
+        elif size and number in users:
+            sent, messages = sent + size, messages + shards
+    return {"bytes_sent": round(sent), "messages_sent": messages}
 
 
 class _Sizes:
@@ -123,6 +155,7 @@ class _Sizes:
             sum(longest_lists[name] for name in op.attrs["columns"]) if "pools" in op.attrs else op.outputs[0].shape[1]
             for op in self._lookups
         ]
+        self.ids = self._rows * sum(self._ids)
         self.fetched = self._rows * sum(n * op.attrs["width"] for n, op in zip(self._ids, self._lookups, strict=True))
         """The most numbers that a step's table rows hold."""
 
@@ -131,9 +164,13 @@ class _Sizes:
         return {
             "name": f"gradient of {_name(self._graph, forward)}" if forward else _name(self._graph, link.sent),
             "shape": show((forward or link.sent).shape),
-            "bytes": self._count(forward or link.sent) * link.sent.item_bytes(self._plan.dtype),
+            "bytes": self.bytes_on(link),
             "is_bound": link.sent.is_ragged,
         }
+
+    def bytes_on(self, link: Link) -> int:
+        forward = self._graph.producer(link.received).attrs.get("gradient_of")
+        return self._count(forward or link.sent) * link.sent.item_bytes(self._plan.dtype)
 
     def _count(self, value: Value) -> int:
         if not value.is_ragged:

@@ -74,9 +74,10 @@ class Plan:
         """About how many dense parameters a rank updates."""
         roles, total = self.roles, 0
         for stages, parameters in self.parameters.items():
-            owners = roles.pservers if self.dense_sync == "pserver" else roles.ranks_of(stages)
-            if rank in owners:
-                total += sum(each.size for each in parameters) // (1 if self.dense_sync == "allreduce" else len(owners))
+            groups = [roles.pservers] if self.dense_sync == "pserver" else [roles.stages[each] for each in stages]
+            if any(rank in ranks for ranks in groups):
+                owners = 1 if self.dense_sync == "allreduce" else sum(map(len, groups))
+                total += sum(each.size for each in parameters) // owners
         return total
 
     def simulate(self, which: Pass) -> Simulation:
@@ -90,7 +91,11 @@ class Plan:
             for stage, device in zip(which.stages, roles.devices, strict=True)
         ]
 
-        sizes = [stop - start for j in range(batches.micro_batches) for start, stop in [batches.bounds(j, batches.batch_size)]]
+        sizes = [
+            stop - start
+            for j in range(batches.micro_batches)
+            for start, stop in [batches.bounds(j, batches.batch_size)]
+        ]
         stage_of = [roles.stage(rank) or 0 for rank in range(roles.size)]
 
         def seconds(rank: int, instruction: Instruction) -> float:

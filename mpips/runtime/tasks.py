@@ -161,7 +161,9 @@ def _only_warnings_of(party: str) -> Iterator[None]:
 def _perform(task: Task, world: World, deliver: Deliver, share: float, open_link: Callable[[PartyJob], Link]) -> Any:
     job, training = restored(task.job), isinstance(task, Train)
     world.watch.timeout = max(job.train.timeout, _LEAST_TIME_TO_START)
-    plan = world.together(lambda: make_plan(Graph.from_json(task.graph), job, simulated=training or world.rank > 0), "the plan")
+    plan = world.together(
+        lambda: make_plan(Graph.from_json(task.graph), job, simulated=training or world.rank > 0), "the plan"
+    )
     _compare_plans(world, plan)
     if share >= 1:
         world.watch.spin_seconds = _SPIN_ON_OWN_CORE
