@@ -12,8 +12,10 @@ import pytest
 
 import mpips
 from mpips import api, nn
+from mpips.data import synth
 from mpips.job.loading import load
 from mpips.models import BUILT_IN
+from mpips.plan.description import show_bytes
 from tests.support import shell
 from tests.support.shell import CHECKOUT, MPIPS
 
@@ -87,6 +89,19 @@ def test_the_quick_start(clone):
     assert first > 0.9 and second == pytest.approx(first, abs=1e-4)
     names = runpy.run_path("script.py")
     assert names["metrics"]["auc"] > 0.9 and names["scores"].shape == (16_281,) and names["vectors"].all()
+
+
+@pytest.mark.parametrize(("trainers", "pservers", "gpus"), [(48, 16, 0), (192, 64, 0), (768, 256, 0), (640, 256, 128)])
+def test_the_sizing_table_is_what_the_plan_says(tmp_path, trainers, pservers, gpus):
+    synth.write(rows := tmp_path / "rows.tsv", 100, seed=0)
+    layout = {"trainers": trainers, "pservers": pservers, "workers": [{"ranks": gpus, "device": "gpu"}] * bool(gpus)}
+    overrides = {"data": {"train": rows, "cache": tmp_path}, "layout": layout, "train.batch_size": 1024 * trainers}
+    plan, lines = api.describe(CHECKOUT / "jobs/criteo.toml", overrides), []
+    for role, rank in {each["role"]: each for each in plan["ranks"]}.items():
+        sizes = 1e12 * rank["table_share"], sum(rank["memory"].values()), rank["bytes_sent"]
+        cells = [plan["layout"] * (role == "trainer"), role, *(show_bytes(size) if size else "" for size in sizes)]
+        lines.append(f"| {' | '.join(cells)} | {rank['messages_sent']} | {rank['idle']:.0%} |")
+    assert "\n".join(lines) in text("sizing")
 
 
 def test_the_federations_model(clone):

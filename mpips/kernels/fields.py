@@ -7,7 +7,6 @@ spread out by row. The products are too small for BLAS to be quick at, and have 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -63,7 +62,10 @@ def _product(like: Array, out: Any, left: Any, right: Any, rows: int, depth: int
 
 @inline
 def _scratch(like: Array, rows: int, length: int) -> tuple[Array, tuple[int, int]]:
-    """The memory, which must be kept, and a matrix in it. Rows are an odd number of lines apart, to use all cache sets."""
+    """Memory, and a matrix in it whose rows are an odd number of lines apart, so that they use all cache sets.
+
+    Numba frees an array after its last use, so a kernel returns the lengths of those that it only has addresses in.
+    """
     stride = ((length + LINE - 1) // LINE | 1) * LINE
     memory = np.empty((rows * stride + LINE) // like.itemsize, like.dtype)
     start = (address_of(memory) + LINE - 1) & -LINE

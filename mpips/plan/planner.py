@@ -110,7 +110,7 @@ class Plan:
 
 
 def make_plan(model: Graph, job: Job, *, simulated: bool = False) -> Plan:
-    """Raises JobError if the job cannot run this model. Unless they were `simulated`, checks the programs for deadlock."""
+    """Raises JobError if the job cannot run this model. Checks for deadlock, unless the plan was `simulated` before."""
     roles, dtype = Roles.of(job.layout), job.train.dtype
     if (job.train.staleness or 0) >= job.train.drain_steps:
         raise JobError("train.staleness must be below train.drain_steps, or no step would be that stale.")
