@@ -48,7 +48,7 @@ def main(strategy: str) -> None:
         mpips.train(job, world.bcast(folder))
     if everyone := world.gather(figures):
         owned = [each.pop("owned") for each in everyone]
-        totals = ", ".join(f"{key} {sum(each[key] for each in everyone):,.0f}" for key in list(figures)[1:])
+        totals = ", ".join(f"{key} {sum(each[key] for each in everyone):,.0f}" for key in list(everyone[0])[1:])
         print(f"{strategy}, a {figures['model']:.0f} MB model, MB over all replicas: {totals}")
         print(f"  the owners' loads differ by {max(owned) / min(owned) - 1:.6%}")
 
