@@ -45,14 +45,22 @@ test-gpu:
 	else $(MAKE) $(VENV)/.installed-test $(VENV)/.installed-gpu && $(BIN)/python -m tests.gpu $(BENCHMARK); fi
 
 PEERS ?= benchmarks/.work/peers
+PADDLE ?= benchmarks/.work/paddle
+BENCH ?= --plot benchmarks/.work/speed.svg
 
-bench: $(VENV)/.installed $(PEERS)/.installed
-	$(BIN)/python -m benchmarks.ctr_dnn --peers $(PEERS)/bin/python
+bench: $(VENV)/.installed-report $(PEERS)/.installed $(PADDLE)/.installed
+	$(BIN)/python -m benchmarks.ctr_dnn --torch $(PEERS)/bin/python --paddle $(PADDLE)/bin/python $(BENCH)
 
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet torch==2.13.0 numpy tensordict torchmetrics==1.0.3 tqdm pyre-extensions iopath
 	$(PEERS)/bin/pip install --quiet --no-deps torchrec==1.8.0 fbgemm-gpu-cpu==1.8.0
+	@touch $@
+
+# The wheels of Paddle 3.3 have no parameter server.
+$(PADDLE)/.installed:
+	$(PYTHON) -m venv $(PADDLE)
+	$(PADDLE)/bin/pip install --quiet paddlepaddle==2.6.2 'numpy<2' protobuf==4.25.8 setuptools
 	@touch $@
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint

@@ -105,7 +105,7 @@ class Watch:
         self._outbox.append(self._communicator.isend((kind, self._rank, content), rank))
 
     def _describe(self, pending: list[Pending], what: str) -> str:
-        peers = sorted({each.peer for each in pending if each.peer is not None and not each.test()})
+        peers = sorted({each.peer for each in pending if each.peer is not None and not each.test()} - {self._rank})
         return f"{self.name(self._rank)} was waiting for {what}" + (f" ({self._some(peers)})" if peers else "")
 
     def _some(self, ranks: list[int]) -> str:

@@ -72,6 +72,8 @@ class Server:
             for r, at in zip(requests, state.id_bounds, strict=False)
         )
         state.row_bounds = [0, *itertools.accumulate(lengths)]
+        if not step.last:
+            self.arriving_ids(step)  # The next step's can now arrive while this rank is at other work.
         if len(requests) > 1:
             state.keys, state.owners, state.picks = state.distinct(keys, owners)
         else:
