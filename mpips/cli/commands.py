@@ -38,7 +38,10 @@ def run() -> None:
     except Error as error:
         if library.launched_rank() == 0:
             print(error if isinstance(error, Stopped) else f"error: {error}", file=sys.stderr, flush=True)
-        library.give_way()
+        if isinstance(error, Stopped):
+            library.leave_together()
+        else:
+            library.give_way()
         sys.exit(error.exit_status)
 
 

@@ -1,6 +1,7 @@
 """Finds the MPI library, and the world that a launcher has started."""
 
 import os
+import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,13 @@ def give_way() -> None:
         time.sleep(2)
 
 
+def leave_together() -> None:
+    """Called before all ranks exit with one status. At the first exit srun ends the rest, and would report that."""
+    if (launched_ranks() or 1) > 1:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        load().COMM_WORLD.Barrier()
+
+
 def load(*, initialize: bool = True) -> Any:
     """mpi4py's MPI module."""
     import mpi4py
@@ -48,6 +56,10 @@ def load(*, initialize: bool = True) -> Any:
     finally:
         mpi4py.rc.initialize = True
     if initialize and not MPI.Is_initialized():
+        if "SLURM_STEP_NUM_TASKS" in os.environ and "ch4:ucx ofi" in MPI.Get_library_version():
+            # With UCX, the mpich wheel now and then sends Slurm a longer line than it can read, and fails to start.
+            os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
+            os.environ.setdefault("FI_PROVIDER", "^sockets")  # It would be picked before the faster "tcp".
         MPI.Init_thread(MPI.THREAD_FUNNELED)
     return MPI
 
