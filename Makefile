@@ -45,11 +45,12 @@ test-gpu:
 	else $(MAKE) $(VENV)/.installed-test $(VENV)/.installed-gpu && $(BIN)/python -m tests.gpu $(BENCHMARK); fi
 
 PEERS ?= benchmarks/.work/peers
+# Leave this empty on a Python that Paddle 2.6 has no wheel for: make bench PADDLE=
 PADDLE ?= benchmarks/.work/paddle
 BENCH ?= --plot benchmarks/.work/speed.svg
 
-bench: $(VENV)/.installed-report $(PEERS)/.installed $(PADDLE)/.installed
-	$(BIN)/python -m benchmarks.ctr_dnn --torch $(PEERS)/bin/python --paddle $(PADDLE)/bin/python $(BENCH)
+bench: $(VENV)/.installed-report $(PEERS)/.installed $(if $(PADDLE),$(PADDLE)/.installed)
+	$(BIN)/python -m benchmarks.ctr_dnn --torch $(PEERS)/bin/python $(if $(PADDLE),--paddle $(PADDLE)/bin/python) $(BENCH)
 
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)

@@ -46,9 +46,13 @@ def summary_of(folder: Path) -> dict:
 
 
 def mpips_speed(job: dict, cores: Cores, *launcher: Launcher) -> Figures:
-    """Samples per second, as the median over the intervals between log lines after the first; and sizes."""
+    """Samples per second, as the median over the intervals between log lines; and sizes.
+
+    The first epoch, which creates the tables' rows, counts only if there is no other.
+    """
     with trained(job, cores, *launcher) as folder:
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        lines = lines[sum(line["epoch"] == 1 for line in lines) - 1 :] if lines[-1]["epoch"] > 1 else lines
         samples, seconds = (np.diff([line[key] for line in lines]) for key in ("samples", "seconds"))
         summary = summary_of(folder)
     return {

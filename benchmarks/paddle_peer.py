@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import workload
 from benchmarks.workload import BATCH, COUNTS, DATA, DIM, PASSES, SPARSE_LR, TABLE_ROWS, TOWERS, TRAIN_ROWS, auc
 
 THREADS = 4
@@ -35,9 +36,10 @@ def slot_files():
     if not folder.exists():
         fields = [np.char.mod("%.6g" if each.dtype.kind == "f" else "%d", each) for each in columns("train")]
         text = np.hstack([piece for each in fields for piece in (np.full((TRAIN_ROWS, 1), str(each.shape[1])), each)])
-        folder.mkdir()
+        draft = Path(tempfile.mkdtemp(dir=DATA))
         for number, rows in enumerate(np.array_split(text, 2 * THREADS)):
-            (folder / f"part-{number}").write_text("".join(" ".join(row) + "\n" for row in rows.tolist()))
+            (draft / f"part-{number}").write_text("".join(" ".join(row) + "\n" for row in rows.tolist()))
+        draft.rename(folder)
     return sorted(map(str, folder.iterdir()))
 
 
@@ -123,8 +125,7 @@ def launch(tower):
                 if time.monotonic() > deadline or any(role.poll() is not None for role in roles):
                     sys.exit("Paddle failed, or took more than ten minutes.")
                 time.sleep(0.2)
-            statuses = (Path(f"/proc/{role.pid}/status").read_text() for role in roles)
-            peak = sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
+            peak = sum(workload.peak_mb(role.pid) for role in roles)
             print(json.dumps(json.loads(done.read_text()) | {"peak_mb": peak}))
         finally:
             for role in roles:

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from benchmarks import measuring, workload
 
-STEPS = {"small": 1600, "large": 400}
+EPOCHS = {"small": 12, "large": 3}
 COPIES = 10
 
 
@@ -23,7 +23,7 @@ def independent(job: dict) -> measuring.Figures:
 
 
 def two_ranks(tower: str, rounds: int) -> None:
-    job = partial(workload.job, tower, epochs=99, max_steps=STEPS[tower], log_every=STEPS[tower] // 16)
+    job = partial(workload.job, tower, epochs=EPOCHS[tower], log_every=50)
     contestants = {
         "together": partial(measuring.mpips_speed, job({"trainers": 2}), 2),
         "apart": partial(independent, job({}, batch_size=workload.BATCH // 2)),
@@ -35,15 +35,15 @@ def two_ranks(tower: str, rounds: int) -> None:
 
 
 def repeated(distinct: bool) -> Path:
-    """Each batch ten times in a row: as it is, or each time with ids of its own. A step has as many ids in both."""
-    path = workload.DATA / f"{'distinct' if distinct else 'repeated'}.parquet"
+    """The data ten times over: as it is, or with ten sets of ids that the batches take in turn.
+
+    A step has as many distinct ids in both.
+    """
+    path = workload.DATA / f"{'ten sets' if distinct else 'one set'}.parquet"
     if not path.exists():
-        arrays, batches = (
-            np.load(workload.DATA / "train.npz"),
-            np.arange(workload.TRAIN_ROWS).reshape(-1, workload.BATCH),
-        )
-        rows = batches.repeat(COPIES, axis=0).ravel()
-        copy = np.arange(len(rows)) // workload.BATCH % COPIES * distinct
+        arrays = np.load(workload.DATA / "train.npz")
+        turn, rows = np.divmod(np.arange(COPIES * workload.TRAIN_ROWS), workload.TRAIN_ROWS)
+        copy = (turn + rows // workload.BATCH) % COPIES * distinct
         columns = {f"I{n}": np.expm1(column[rows]) for n, column in enumerate(arrays["dense"].T)}
         columns |= {f"C{n}": column[rows] + (copy << 32) for n, column in enumerate(arrays["ids"].T)}
         pyarrow.parquet.write_table(pyarrow.table(columns | {"label": arrays["labels"][rows]}), path)
@@ -52,7 +52,7 @@ def repeated(distinct: bool) -> Path:
 
 def more_rows(rounds: int) -> None:
     def speed(distinct: bool) -> measuring.Figures:
-        job = workload.job("small", {"threads": 1}, epochs=2, shuffle=False, log_every=COPIES * 200)
+        job = workload.job("small", {"threads": 1}, epochs=2, shuffle=False, log_every=200)
         job["data"]["train"] = str(repeated(distinct))
         return measuring.mpips_speed(job, 1)
 
@@ -64,10 +64,10 @@ def more_rows(rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=[*STEPS, "rows"])
+    parser.add_argument("--only", choices=[*EPOCHS, "rows"])
     arguments = parser.parse_args()
     workload.ensure_data()
-    for name in [arguments.only] if arguments.only else [*STEPS, "rows"]:
+    for name in [arguments.only] if arguments.only else [*EPOCHS, "rows"]:
         (more_rows if name == "rows" else partial(two_ranks, name))(arguments.rounds)
 
 

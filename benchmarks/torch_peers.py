@@ -6,7 +6,6 @@ python -m benchmarks.torch_peers pytorch|fbgemm|torchrec TOWER
 import itertools
 import json
 import os
-import resource
 import statistics
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.workload import BATCH, COUNTS, DATA, DENSE_LR, DIM, PASSES, SPARSE_LR, TABLE_ROWS, TOWERS, auc
+from benchmarks.workload import BATCH, COUNTS, DATA, DENSE_LR, DIM, PASSES, SPARSE_LR, TABLE_ROWS, TOWERS, auc, peak_mb
 
 SLOTS, START, EPSILON = len(TABLE_ROWS), 0.01, 1e-8
 
@@ -103,7 +102,7 @@ def main(peer, tower):
             with torch.no_grad():
                 scores = torch.cat([logits(ids, dense) for ids, dense, _ in test])
             figures["auc"] = auc(torch.cat([labels for *_, labels in test]).numpy(), scores.numpy())
-    figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    figures["peak_mb"] = peak_mb("self")
     print(json.dumps(figures | {"samples_per_s": statistics.median(rates[1:])}))
 
 

@@ -55,6 +55,11 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float:
     return float(below / len(negatives))
 
 
+def peak_mb(process: int | str) -> float:
+    """Unlike getrusage, this leaves out the process that started it."""
+    return int(Path(f"/proc/{process}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def job(tower: str, layout: dict, **train: object) -> dict:
     data = {"train": str(DATA / "train.tsv"), "dense": ["I*"], "sparse": ["C*"], "cache": str(WORK / "cache")}
     return {

@@ -29,7 +29,7 @@ class Ragged:
         return held
 
     def resize(self, count: int) -> Any:
-        """Makes `array` this long, and returns it. The old content is not kept."""
+        """Makes `array` this long, and returns it. The old content is kept only if it gets no longer."""
         if count > len(self._memory):
             self._memory = self._zeros(count + count // 2, self._memory.dtype)
         self.array = self._memory[:count]

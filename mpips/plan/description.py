@@ -9,10 +9,10 @@ from mpips.job.parties import PartyJob
 from mpips.job.settings import Job
 from mpips.plan import stages
 from mpips.plan.planner import Plan
-from mpips.plan.roles import BORDER
+from mpips.plan.roles import BORDER, Roles
 from mpips.plan.simulator import Simulation
 from mpips.plan.stages import Link
-from mpips.schema import row_fields
+from mpips.schema import BUCKETS, row_fields, shard_buckets
 
 _INDEX_BYTES = 20
 """For each row: its id, and on average its share of the hash index."""
@@ -100,14 +100,14 @@ def _rank(plan: Plan, job: Job, simulation: Simulation, sizes: "_Sizes", rank: i
         memory["activations"] = slots * stage.slot.bytes + stage.scratch.bytes
     # Rows and their gradients, for each step in flight.
     depth = {each.kind: each.ahead + 1 for each in program}
-    shares = depth.get("request", 0) / len(roles.trainers) + depth.get("resolve", 0) / len(roles.shards)
+    shares = depth.get("request", 0) / len(roles.trainers) + depth.get("resolve", 0) * _table_share(roles, rank)
     memory["row_buffers"] = round(2 * shares * sizes.fetched * item)
     return {
         "rank": rank,
         "role": roles.role(rank),
         "device": roles.device(rank),
         "stage": number,
-        "table_share": 1 / len(roles.shards) if rank in roles.shards else 0,
+        "table_share": _table_share(roles, rank),
         "memory": memory,
         **_traffic(plan, sizes, rank),
         "live_micro_batches": simulation.live[rank],
@@ -116,11 +116,15 @@ def _rank(plan: Plan, job: Job, simulation: Simulation, sizes: "_Sizes", rank: i
     }
 
 
+def _table_share(roles: Roles, rank: int) -> float:
+    return len(shard_buckets(rank - roles.shards.start, len(roles.shards))) / BUCKETS if rank in roles.shards else 0
+
+
 def _traffic(plan: Plan, sizes: "_Sizes", rank: int) -> dict[str, int]:
     """What a rank sends in a step. The bytes of collectives count, but only point-to-point messages do."""
     roles, batches, number = plan.roles, plan.batches, plan.roles.stage(rank)
     item, trainers, shards = int(plan.dtype[-2:]) // 8, len(roles.trainers), len(roles.shards)
-    sent, messages = 0.0, 0
+    sent, messages, held = 0.0, 0, _table_share(roles, rank)
     if number is not None:
         mine = range(rank - roles.stages[number].start, batches.micro_batches, len(roles.stages[number]))
         spans = (batches.bounds(j, batches.batch_size) for j in mine)
@@ -131,10 +135,10 @@ def _traffic(plan: Plan, sizes: "_Sizes", rank: int) -> dict[str, int]:
     if number == 0:
         others, counted = shards - (rank in roles.shards), any(table.min_count > 1 for table in plan.tables)
         own_rows = share_of_step * (8 * (1 + counted) * sizes.ids + item * sizes.fetched)
-        sent, messages = sent + others * (own_rows / shards + 8 * len(plan.tables)), messages + 2 * others
+        sent, messages = sent + (1 - held) * own_rows + others * 8 * len(plan.tables), messages + 2 * others
     if rank in roles.shards:
         others = trainers - (number == 0)
-        sent, messages = sent + item * sizes.fetched / shards * others / trainers, messages + others
+        sent, messages = sent + item * sizes.fetched * held * others / trainers, messages + others
     for users, parameters in plan.parameters.items():
         replicas = sum(len(roles.stages[each]) for each in users)
         size = item * sum(each.size * {"trained": 1, "statistic": 2, "frozen": 0}[each.kind] for each in parameters)
