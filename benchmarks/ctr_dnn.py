@@ -41,7 +41,9 @@ def compare(tower: str, arguments: argparse.Namespace) -> dict[str, list[measuri
         contestants[ours] = partial(measuring.mpips_speed, workload.job(tower, layout), CORES)
     contestants[PRODUCTS] = partial(reported, sys.executable, "-m", "benchmarks.products", tower)
     if arguments.paddle and isolates:
-        contestants[PADDLE] = partial(reported, *_ALONE, Path(arguments.paddle).absolute(), "-m", "benchmarks.paddle_peer", tower)
+        contestants[PADDLE] = partial(
+            reported, *_ALONE, Path(arguments.paddle).absolute(), "-m", "benchmarks.paddle_peer", tower
+        )
     elif arguments.paddle:
         print("Paddle is left out, since this user cannot make a network namespace.", file=sys.stderr)
     aucs = {name: auc_after_one_pass(tower, layout) for name, layout in LAYOUTS.items()}

@@ -12,6 +12,7 @@ from mpips.errors import Error, RankError
 
 ROLL_CALL_SECONDS = 2.0
 RELAY_SECONDS = 3.0
+_SECONDS_BETWEEN_NUDGES = 200e-6
 
 
 def print_error(error: Error) -> None:
@@ -32,10 +33,16 @@ class Watch:
         self.chores: list[Callable[[], None]] = []
         """What else must go on between pieces of work, and during waits."""
         self._waiting_for: Callable[[], str] | None = None
-        self._waiting_since = 0.0
+        self._waiting_since = self._next_nudge = 0.0
         self._answers: dict[int, str | None] = {}
         """To a roll call: what a rank has long been waiting for, or None if it is at work."""
         self._outbox: list[Any] = []
+
+    def nudge(self) -> None:
+        """`poke`, for between ops. Many of those take less time than it does."""
+        if (now := time.perf_counter()) > self._next_nudge:
+            self._next_nudge = now + _SECONDS_BETWEEN_NUDGES
+            self.poke()
 
     def poke(self) -> None:
         """Called between pieces of work, or large sends would stall and roll calls go unanswered."""

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import Lanes, add_row, address_of, copy_row, fill_row
+from mpips.kernels.memory import Lanes, add_long_row, address_of, copy_row, fill_row
 
 Array = np.ndarray
 LINE = 64
@@ -113,7 +113,7 @@ def field_dot(packed: Array, numbers: Array, starts: Array, w: Array, start: int
             _product(w, products, embeddings, weights, distinct, width, count * size)
             to, source = address_of(out) + column * size, products[0] - first * products[1]
             for row in range(len(out)):
-                add_row(w, count, (to + row * units * size, source + numbers[field, row] * products[1]), ())
+                add_long_row(w, count, (to + row * units * size, source + numbers[field, row] * products[1]), ())
     return len(kept_weights) + len(kept_products)
 
 
@@ -133,7 +133,7 @@ def field_dot_grad(
             fill_row(w, units, (sums[0] + number * sums[1],), (0.0,))
         for row in range(len(g)):
             to = sums[0] + (numbers[field, row] - first) * sums[1]
-            add_row(w, units, (to, address_of(g) + row * units * size), ())
+            add_long_row(w, units, (to, address_of(g) + row * units * size), ())
         offset = (turned[0] - address_of(kept_turned)) // size
         for unit in range(units):
             for k in range(width):

@@ -87,7 +87,7 @@ class Lanes:
         return self._builder.call(function, vectors)
 
 
-def _rowwise(addresses: int) -> Callable[[Callable[..., None]], Any]:
+def _rowwise(addresses: int, strides: tuple[int, ...] = (LANES, 1)) -> Callable[[Callable[..., None]], Any]:
     """Turns a formula on vectors into `f(like, width, (addresses...), (scalars...))`, which applies it along rows."""
 
     def decorate(formula: Callable[..., None]) -> Any:
@@ -97,8 +97,8 @@ def _rowwise(addresses: int) -> Callable[[Callable[..., None]], Any]:
                 starts = cgutils.unpack_tuple(builder, args[2], addresses)
                 given = cgutils.unpack_tuple(builder, args[3], len(scalars))
                 numbers = [context.cast(builder, v, kind, like.dtype) for v, kind in zip(given, scalars, strict=True)]
-                whole = builder.and_(count, count.type(-LANES))
-                for lanes, first, last in ((LANES, count.type(0), whole), (1, whole, count)):
+                ends = [count.type(0), *(builder.and_(count, count.type(-lanes)) for lanes in strides)]
+                for lanes, first, last in zip(strides, ends, ends[1:], strict=False):
                     emit = Lanes(builder, item, lanes)
                     vectors = [emit.spread(number) for number in numbers]
                     with cgutils.for_range_slice(builder, first, last, count.type(lanes)) as (index, _):
@@ -124,9 +124,11 @@ def copy_row(v: Lanes, to: Any, source: Any) -> None:
     v.set(to, v.get(source))
 
 
-@_rowwise(addresses=2)
-def add_row(v: Lanes, to: Any, source: Any) -> None:
+def _add(v: Lanes, to: Any, source: Any) -> None:
     v.set(to, v.add(v.get(to), v.get(source)))
+
+
+add_row, add_long_row = _rowwise(2)(_add), _rowwise(2, (8 * LANES, LANES, 1))(_add)
 
 
 @_rowwise(addresses=2)

@@ -110,11 +110,11 @@ class Pipeline:
             self._watch.wait(slot.leaving, "another stage to take its messages")
 
     def _run(self, instruction: Instruction) -> None:
-        slot, phase, poke = self._slots[instruction.slot], instruction.kind, self._watch.poke
+        slot, phase, nudge = self._slots[instruction.slot], instruction.kind, self._watch.nudge
         self._watch.wait(slot.arriving[phase], self._awaited[phase])
         for call in slot.frame.calls[phase]:
             call()
-            poke()
+            nudge()
         for link in self._stage.outbound:
             if link.sent_after == phase:
                 buffer = slot.frame.buffers[link.sent]
