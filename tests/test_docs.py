@@ -84,9 +84,11 @@ def test_the_quick_start(clone):
     (clone / "first.toml").write_text(snippets("quickstart", "toml")[0])
     (clone / "script.py").write_text(snippets("quickstart", "python")[0])
     for command in re.findall(r"^    mpips (.*)", text("quickstart"), re.MULTILINE):
-        shell.succeed(*MPIPS, *shlex.split(command), cwd=clone)
+        # In float32, rounding now and then puts a unit on the other side of a ReLU's kink.
+        exact = ["--set", "train.dtype=float64"] * command.startswith("train")
+        shell.succeed(*MPIPS, *shlex.split(command), *exact, cwd=clone)
     first, second = (mpips.Run(clone / "runs" / name).summary["test"]["auc"] for name in ("first", "second"))
-    assert first > 0.9 and second == pytest.approx(first, abs=1e-4)
+    assert first > 0.9 and second == pytest.approx(first, abs=1e-9)
     names = runpy.run_path("script.py")
     assert names["metrics"]["auc"] > 0.9 and names["scores"].shape == (16_281,) and names["vectors"].all()
 
