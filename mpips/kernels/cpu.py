@@ -10,7 +10,7 @@ import numpy as np
 from mpips.kernels import dense, fields, ids, rows
 from mpips.kernels.device import Call
 from mpips.kernels.mix import key_of
-from mpips.kernels.ragged import Ragged, aligned_zeros
+from mpips.kernels.ragged import Ragged, aligned_zeros, clear
 from mpips.kernels.threads import Threads
 
 Array = np.ndarray
@@ -113,7 +113,7 @@ def _sum(x: Array, out: Array, *, start: int, stop: int) -> Call:
 
 
 def _pad(x: Array, out: Array, *, axis: int, start: int, size: int, step: int = 1) -> Call:
-    return in_turn(partial(out.fill, 0), partial(np.copyto, window(out, axis, start, x.shape[axis], step), x))
+    return in_turn(partial(clear, out), partial(np.copyto, window(out, axis, start, x.shape[axis], step), x))
 
 
 def zeros_like(x: Array | Ragged, out: Any) -> Call:

@@ -25,7 +25,9 @@ def cache_folder() -> Path:
     """
     here = Path(__file__).parent
     digest = hashlib.sha256(
-        b"".join((here / name).read_bytes() for name in ("jit.py", "mix.py", "memory.py", "ids.py", "pages.py"))
+        b"".join(
+            (here / name).read_bytes() for name in ("jit.py", "mix.py", "memory.py", "ids.py", "pages.py", "tiles.py")
+        )
     )
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (never raises)
     places = (os.environ.get("NUMBA_CACHE_DIR"), f"{user_cache}/mpips", f"{tempfile.gettempdir()}/mpips-{os.getuid()}")

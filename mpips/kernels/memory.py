@@ -131,6 +131,11 @@ def _add(v: Lanes, to: Any, source: Any) -> None:
 add_row, add_long_row = _rowwise(2)(_add), _rowwise(2, (8 * LANES, LANES, 1))(_add)
 
 
+@_rowwise(addresses=5, strides=(8 * LANES, LANES, 1))
+def add_four_rows(v: Lanes, to: Any, a: Any, b: Any, c: Any, d: Any) -> None:
+    v.set(to, v.add(v.get(to), v.add(v.add(v.get(a), v.get(b)), v.add(v.get(c), v.get(d)))))
+
+
 @_rowwise(addresses=2)
 def add_scaled_row(v: Lanes, to: Any, source: Any, scale: Any) -> None:
     v.set(to, v.add(v.get(to), v.mul(v.get(source), scale)))

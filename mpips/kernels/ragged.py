@@ -14,6 +14,11 @@ def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
     return raw[start : start + size].view(dtype)
 
 
+def clear(array: np.ndarray) -> None:
+    """For a contiguous array. NumPy fills bytes several times as fast as it does numbers."""
+    array.view(np.uint8).fill(0)
+
+
 class Ragged:
     """A flat array that is resized for each use. Its memory grows geometrically and is kept."""
 

@@ -10,7 +10,7 @@ from mpips.comm.world import World
 from mpips.data import RowSet, Transforms
 from mpips.errors import JobError
 from mpips.kernels import ids
-from mpips.kernels.ragged import Ragged
+from mpips.kernels.ragged import Ragged, clear
 from mpips.plan.planner import Plan
 from mpips.runtime import steps
 from mpips.runtime.feeds import Lookups, Piece
@@ -106,7 +106,7 @@ class Fetcher:
             shares = self._loss_weights / np.where(fetch.totals > 0, fetch.totals, 1)
             np.multiply(self.piece.batch.weights, shares[:, None], self.piece.batch.weights)
             self.gradients.array = fetch.gradients.resize(len(fetch.rows.array))
-            self.gradients.array.fill(0)
+            clear(self.gradients.array)
 
     def push(self, step: Step) -> None:
         fetch = self._ring[step.number % len(self._ring)]

@@ -8,7 +8,7 @@ import numpy as np
 from mpips.comm.messages import Pending
 from mpips.comm.world import World
 from mpips.kernels import ids, rows
-from mpips.kernels.ragged import Ragged
+from mpips.kernels.ragged import Ragged, clear
 from mpips.params.shard import Shard
 from mpips.runtime import steps
 from mpips.runtime.steps import Step
@@ -116,7 +116,7 @@ class Server:
         if len(self._trainers) > 1:
             places = self._places.resize(len(state.keys))
             sums = self._sums.resize(rows.lay_out(state.owners, widths, places))
-            sums.fill(0)
+            clear(sums)
             rows.add_by_owner(gradients, state.picks, state.owners, widths, places, sums)
             gradients = sums
         if state.removals != self._shard.removals:

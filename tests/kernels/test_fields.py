@@ -1,11 +1,14 @@
 """The product per distinct id, against the plain one."""
 
+import sys
+
 import numpy as np
 import pytest
 
 from mpips.kernels import threads
 from mpips.kernels.cpu import Cpu
 from mpips.kernels.ragged import Ragged
+from tests.support import shell
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -35,3 +38,8 @@ def test_it_equals_a_gather_and_a_product(monkeypatch, dtype, rows, fields, widt
     assert np.diff(numbering[1]).tolist() == [len(set(column)) for column in ids.T]
     for found, wanted in ((out, addend + x @ w), (of_w, x.T @ g), (of_table, expected)):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-3 if dtype == "float32" else 1e-11)
+
+
+def test_it_does_so_on_a_processor_with_small_registers():
+    words = sys.executable, "-m", "pytest", __file__, "-k", "float32"
+    assert "4 passed" in shell.succeed(*words, cwd=shell.CHECKOUT, env={"NUMBA_CPU_NAME": "generic"})
