@@ -1,5 +1,6 @@
 """One of the ranks that mpips starts by itself."""
 
+import atexit
 import gc
 import logging
 import os
@@ -14,6 +15,7 @@ from mpips.errors import Error
 
 def main() -> int:
     gc.set_threshold(100_000)  # As in the command.
+    atexit.register(gc.freeze)
     signals.hold(signal.SIGUSR1)
     ranks = int(os.environ[parent.RANKS])
     line = parent.Parent(library.launched_rank() if ranks > 1 else 0)
