@@ -13,7 +13,9 @@ export PATH := $(abspath $(BIN)):$(PATH)
 demo: $(VENV)/.installed
 	$(BIN)/mpips train jobs/adult.toml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
+# The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile mpips again.
 test: $(VENV)/.installed-test
+	$(BIN)/python -m compileall -q mpips
 	$(BIN)/python -m pytest --ignore tests/ranks --ignore tests/cluster -m 'not slow'
 	$(BIN)/python -m tests.ranks
 
