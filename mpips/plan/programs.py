@@ -83,11 +83,16 @@ def build(
             # The shards start on the gradients while the last weight gradients are still being computed.
             passes[-1:-1] = [Instruction("push")] * training
             passes += reduce
-            # Looking ahead fills the time that a trainer would wait: for the pipeline, or else for its peers.
-            first_return = next((at for at, each in enumerate(passes) if each.kind == "backward"), len(passes))
-            idle = first_return if schedules.waits_for_return(stage) else len(passes)
-            passes[idle:idle] = [request, resolve] if rank in roles.shards else [request]
-            programs[rank] = (Instruction("await"), *passes, *shard_work * (rank in roles.shards), *update)
+            # Looking ahead fills the time that a trainer would wait: for the pipeline, or else for its peers,
+            # of which it needs first the gradients and then the rows.
+            is_shard = rank in roles.shards
+            if schedules.waits_for_return(stage):
+                idle = next((at for at, each in enumerate(passes) if each.kind == "backward"), len(passes))
+                passes[idle:idle] = [request, *[resolve] * is_shard]
+                passes += shard_work * is_shard
+            else:
+                passes += [*[resolve, *shard_work] * is_shard, request]
+            programs[rank] = (Instruction("await"), *passes, *update)
     if crossings(stages):
         programs[0] = (Instruction("cross"), *programs[0])
     return tuple(programs[rank] for rank in range(roles.size))
