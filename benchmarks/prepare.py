@@ -1,6 +1,6 @@
 """How fast Criteo TSV is prepared, next to pyarrow's bare CSV read, and how that scales with ten times the rows.
 
-python benchmarks/prepare.py [--rows 300000] [--rounds 5]
+python -m benchmarks.prepare [--rows 300000] [--rounds 5]
 
 Each measurement has a process of its own, which first handles a tiny file so that imports and kernels are loaded.
 The kinds take turns, and each ratio is taken within a round, since a machine's speed drifts.
@@ -17,10 +17,10 @@ from pathlib import Path
 
 import pyarrow.csv
 
+from benchmarks import workload
 from mpips import data
 from mpips.data import synth
 from mpips.job.data import DataSettings
-from mpips.runtime.records import peak_rss_mb
 
 Work = Callable[[Path, str], int]
 
@@ -44,7 +44,7 @@ def measure(work: Work, tiny: Path, file: Path, rows: int) -> tuple[float, float
         start = time.perf_counter()
         if work(file, cache) != rows:
             raise RuntimeError(f"{work.__name__} did not read {rows} rows")
-        return time.perf_counter() - start, peak_rss_mb()
+        return time.perf_counter() - start, workload.peak_mb("self")
 
 
 def show(title: str, values: list[float]) -> None:
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     small, large = arguments.rows, 10 * arguments.rows
-    files = {rows: Path(__file__).parent / ".work" / f"criteo-{rows}.tsv" for rows in (1000, small, large)}
+    files = {rows: workload.WORK / f"criteo-{rows}.tsv" for rows in (1000, small, large)}
     for rows, file in files.items():
         if not file.exists():
             synth.write(file, rows, seed=0)
