@@ -16,7 +16,7 @@ import xxhash
 from mpips.errors import JobError, RunError
 
 FORMAT_VERSION = 1
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES, _WRITE_BEHIND_BYTES = 1 << 20, 32 << 20
 _DATASETS = "ids weights bucket_starts sum_squares sum_mean_squares mean mean_squares last_step count"
 
 
@@ -28,6 +28,7 @@ class _Output(io.FileIO):
     """Keeps a failed write to itself until `check`: HDF5 cannot close a file after one, and crashes at exit."""
 
     error: OSError | None = None
+    _unsent = 0
 
     def write(self, content: Any) -> int:
         rest = memoryview(content).cast("B")
@@ -36,7 +37,16 @@ class _Output(io.FileIO):
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.error = error
-        return memoryview(content).nbytes
+        self._unsent += (size := memoryview(content).nbytes)
+        if self._unsent >= _WRITE_BEHIND_BYTES:
+            self._write_behind()
+        return size
+
+    def _write_behind(self) -> None:
+        """Sets the disk to work before the final sync, and frees the page cache of what it has finished."""
+        self._unsent = 0
+        with contextlib.suppress(AttributeError, OSError):  # It is only advice, which not every system takes.
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def truncate(self, size: int | None = None) -> int:
         try:
