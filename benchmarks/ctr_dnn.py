@@ -56,7 +56,7 @@ def compare(tower: str, arguments: argparse.Namespace) -> dict[str, list[measuri
 def show(tower: str, results: dict[str, list[measuring.Figures]]) -> None:
     speeds = {name: measuring.speeds(figures) for name, figures in results.items()}
     fastest = np.max([speeds[name] for name in (*TORCH, PADDLE) if name in speeds], axis=0)
-    print(f"\n| {tower} | thousand samples/s | against the fastest peer | peak MB | test AUC |\n|---|---|---|---|---|")
+    print(f"\n| {tower} | thousand samples/s | against the fastest peer | peak MiB | test AUC |\n|---|---|---|---|---|")
     for name, figures in results.items():
         cells = [name, measuring.spread(speeds[name] / 1000, ".0f"), measuring.spread(speeds[name] / fastest), "", ""]
         if name != PRODUCTS:

@@ -38,7 +38,7 @@ def bare_read(file: Path, cache: str) -> int:
 
 
 def measure(work: Work, tiny: Path, file: Path, rows: int) -> tuple[float, float]:
-    """Seconds, and peak memory in MB."""
+    """Seconds, and peak memory in MiB."""
     with tempfile.TemporaryDirectory(dir=file.parent) as cache:
         work(tiny, cache)
         start = time.perf_counter()
@@ -70,7 +70,7 @@ def main() -> None:
     print(f"{small:,} and {large:,} rows, {len(os.sched_getaffinity(0))} cores; median of {len(rounds)} rounds")
     show("prepare, million rows/s", [large / 1e6 / many[0] for _, many, _ in rounds])
     show("pyarrow.csv.read_csv, million rows/s", [large / 1e6 / bare[0] for _, _, bare in rounds])
-    show("prepare, peak MB", [many[1] for _, many, _ in rounds])
+    show("prepare, peak MiB", [many[1] for _, many, _ in rounds])
     show("speed, prepare / pyarrow (goal: at least 0.5)", [bare[0] / many[0] for _, many, bare in rounds])
     show("time, large / small (goal: about 10)", [many[0] / few[0] for few, many, _ in rounds])
     show("peak memory, large / small (goal: about 1)", [many[1] / few[1] for few, many, _ in rounds])
