@@ -3,12 +3,11 @@
 import json
 import statistics
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks import measuring, workload
 
-ROUNDS = 3
+ROUNDS, EPOCHS = 3, 8
 PARTS = {
     "read rows, list and send their ids": ("request",),
     "forward": ("await", "open", "forward"),
@@ -21,12 +20,12 @@ PARTS = {
 
 def microseconds(layout: dict, cores: measuring.Cores = 2, **train: object) -> measuring.Figures:
     """The mean over the trainers and the steps, but for the first epoch's."""
-    job = workload.job("small", layout | {"threads": 1}, trace=True, epochs=8, **train)
+    job = workload.job("small", layout | {"threads": 1}, trace=True, epochs=EPOCHS, **train)
     with measuring.trained(job, cores) as run:
         events, steps = json.loads((run / "trace.json").read_text())["traceEvents"], measuring.summary_of(run)["steps"]
     totals, seen = Counter(), set()
     for event in events:
-        if event["ph"] == "X" and event["pid"] < layout.get("trainers", 1) and event["args"]["step"] > steps / 8:
+        if event["ph"] == "X" and event["pid"] < layout.get("trainers", 1) and event["args"]["step"] > steps / EPOCHS:
             totals[event["name"]] += event["dur"]
             seen.add((event["pid"], event["args"]["step"]))
     figures = {part: sum(totals[kind] for kind in kinds) / len(seen) for part, kinds in PARTS.items()}
@@ -34,8 +33,7 @@ def microseconds(layout: dict, cores: measuring.Cores = 2, **train: object) -> m
 
 
 def apart() -> measuring.Figures:
-    with ThreadPoolExecutor(2) as pool:
-        a, b = pool.map(lambda core: microseconds({}, slice(core, core + 1), batch_size=workload.BATCH // 2), range(2))
+    a, b = measuring.side_by_side(partial(microseconds, {}, batch_size=workload.BATCH // 2))
     return {part: (a[part] + b[part]) / 2 for part in a}
 
 

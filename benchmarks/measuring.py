@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,12 @@ def interleaved(contestants: Mapping[str, Callable[[], Figures]], rounds: int) -
             results[name].append(contestants[name]())
         print(f"round {number + 1} of {rounds}, load {os.getloadavg()[0]:.1f}", file=sys.stderr)
     return results
+
+
+def side_by_side(measure: Callable[[Cores], Figures]) -> list[Figures]:
+    """Two measurements at once, with a core each."""
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(measure, (slice(0, 1), slice(1, 2))))
 
 
 def spread(values: Sequence[float], form: str = ".2f") -> str:

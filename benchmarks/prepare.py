@@ -9,7 +9,6 @@ The kinds take turns, and each ratio is taken within a round, since a machine's 
 import argparse
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import pyarrow.csv
 
-from benchmarks import workload
+from benchmarks import measuring, workload
 from mpips import data
 from mpips.data import synth
 from mpips.job.data import DataSettings
@@ -48,7 +47,7 @@ def measure(work: Work, tiny: Path, file: Path, rows: int) -> tuple[float, float
 
 
 def show(title: str, values: list[float]) -> None:
-    print(f"{title:58}{statistics.median(values):8.2f}  ({min(values):.2f} to {max(values):.2f})")
+    print(f"{title:58}{measuring.spread(values)}")
 
 
 def main() -> None:

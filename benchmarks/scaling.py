@@ -1,7 +1,6 @@
 """How `ctr-dnn` keeps its speed on two ranks, and with ten times the rows in its tables."""
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -16,10 +15,8 @@ COPIES = 10
 
 
 def independent(job: dict) -> measuring.Figures:
-    """Two runs at once, with a core each."""
-    with ThreadPoolExecutor(2) as pool:
-        runs = pool.map(lambda core: measuring.mpips_speed(job, slice(core, core + 1)), range(2))
-        return {"samples_per_s": sum(each["samples_per_s"] for each in runs)}
+    runs = measuring.side_by_side(partial(measuring.mpips_speed, job))
+    return {"samples_per_s": sum(each["samples_per_s"] for each in runs)}
 
 
 def two_ranks(tower: str, rounds: int) -> None:
