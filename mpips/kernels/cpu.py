@@ -181,7 +181,7 @@ def _field_dot(threads: Threads, distinct: Ragged, numbers: Array, starts: Array
     def columns(start: int, stop: int) -> None:
         fields.field_dot(distinct.array, *fixed, start * block, min(stop * block, w.shape[1]), out)
 
-    begin = partial(np.copyto, out, rest[0]) if rest[1:] else partial(out.fill, 0)
+    begin = partial(np.copyto, out, rest[0]) if rest[1:] else partial(clear, out)
     return in_turn(begin, partial(threads.over, -(-w.shape[1] // block), columns, numbers.size))
 
 
