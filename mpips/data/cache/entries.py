@@ -133,7 +133,7 @@ def load_entries(
     sides: SideEntries = (),
 ) -> list[Entry]:
     """Return each input's entry, and parse the inputs that have none. `callers` processes share the cores."""
-    threads = min(max(_usable_cores() // callers, 1), _MOST_THREADS)
+    threads = min(max(usable_cores() // callers, 1), _MOST_THREADS)
     inputs_at_once = max(min(threads, len(inputs)), 1)
     loader = _Loader(request, sides, cache, _Progress(notify, len(inputs)), threads // inputs_at_once)
     with ThreadPoolExecutor(inputs_at_once) as pool:
@@ -143,7 +143,7 @@ def load_entries(
             loader.stop.set()  # After an error or Ctrl-C, the other files need not be finished.
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
