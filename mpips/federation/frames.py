@@ -33,12 +33,15 @@ class FrameKind(enum.IntEnum):
     """The frame's number is an exit status. The cause stays with the sender, as it may quote the sender's data."""
     BYE = 7
     """The sender has finished, and sends nothing more."""
+    SUMS = 8
+    """A part of the exchange of label sums: a public key, ciphertexts, or JSON."""
 
 
 _MOST_CONTENT_BYTES = {
     FrameKind.CONTROL: 1 << 22,
     FrameKind.KEYS: KEY_BYTES * KEYS_PER_FRAME,
     FrameKind.MARKS: KEYS_PER_FRAME,
+    FrameKind.SUMS: 1 << 22,
     FrameKind.READY: 0,
     FrameKind.FAILED: 0,
     FrameKind.BYE: 0,

@@ -1,0 +1,1 @@
+"""The two noisy releases about the labels, their budget, and what another party makes of the sums."""
