@@ -193,7 +193,7 @@ class _Totals:
 
         def add_to(column: np.ndarray, cells: Sequence[int]) -> None:
             for cell in cells:
-                members = [ciphertexts[row] for row in np.flatnonzero(column == cell)]
+                members = [ciphertexts[row] for row in np.flatnonzero(column == cell).tolist()]
                 self._of_cells[cell] = elgamal.add([self._of_cells[cell], *members])
 
         if not self._skipped:
