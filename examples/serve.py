@@ -27,6 +27,7 @@ import xxhash
 
 Row = dict[str, Any]
 """Values by column: text, numbers or None. A list is text with separators, JSON, a list, or {id: weight}."""
+ONLY_A_PART = "this export is only the part of {party}. Score with all parts, as serve_parties.py does."
 TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 SCIENTIFIC = r"-?[0-9](\.[0-9]*[eE][-+]?|[eE][-+])0?[0-9]{1,2}"
@@ -201,6 +202,8 @@ class Model:
 
     def score(self, rows: list[Row]) -> dict[str, np.ndarray]:
         """Each output's scores, for one row or more."""
+        if "party" in self.spec:
+            raise ValueError(ONLY_A_PART.format(party=self.spec["party"]))
         names = list(self.spec["outputs"])
         if not names:
             raise ValueError("the model has no score. Choose one of its vectors, with --output NAME.")
@@ -326,6 +329,8 @@ if __name__ == "__main__":
             model.apply(Path(delta))
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
+    if "party" in model.spec:
+        sys.exit(f"error: {ONLY_A_PART.format(party=model.spec['party'])}")
     if vector not in model.vector_sessions and (vector or not model.spec["outputs"]):
         sys.exit(f"error: give --output one of the model's vectors: {', '.join(model.vector_sessions) or 'none'}.")
     rows = read_rows(rows_file)

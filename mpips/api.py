@@ -18,6 +18,7 @@ from mpips.driver.saved.saved_model import Overrides, SavedRun
 from mpips.driver.saved.score_task import DataSource
 from mpips.job import loading
 from mpips.plan.description.types import Description
+from mpips.results import export
 
 
 def train(
@@ -149,6 +150,19 @@ class Run:
         if keys is None:
             return embeddings.read_table(self._saved, table)
         return embeddings.look_up(self._saved, table, keys)
+
+    def export(self, out: str | os.PathLike[str], *, since: str | os.PathLike[str] | None = None) -> None:
+        """Write the model into a new or empty folder, as files that can be served without mpips.
+
+        Of a federation's model, it writes the part of this run's one party.
+        With `since`, which is a run, a checkpoint or an earlier export, it writes a delta against that model.
+        Under mpirun or srun, every rank makes this call, and the first rank writes.
+        """
+        export.refuse_several_parts([model.folder for model in self._saved.models])
+        checkpoint = self._saved.main.checkpoint.folder
+        old = None if since is None else Path(since)
+        with World.launched() as world:
+            world.from_first(lambda: export.export(checkpoint, Path(out), since=old), "the export")
 
 
 def score_in(

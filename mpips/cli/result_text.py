@@ -90,6 +90,16 @@ def scored_without_label(rows: int) -> str:
 
 def export_outcome(description: Mapping[str, Any], folder: Path) -> str:
     """`description` is the contents of the export's transforms.json."""
+    lines = [_files_written(description, folder)]
+    if "party" in description:
+        lines.append(
+            f"It is the part of {description['party']}. "
+            f"The other parties' parts must have the same joint version: {description['joint_version']}"
+        )
+    return "\n".join(lines)
+
+
+def _files_written(description: Mapping[str, Any], folder: Path) -> str:
     if "parent" not in description:
         return f"Wrote model.onnx, transforms.json and the tables to {folder}"
     tables = description["tables"].values()

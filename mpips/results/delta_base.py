@@ -21,9 +21,8 @@ def base_of(new: Checkpoint, since: Path) -> Checkpoint:
     elif since.parent.name == "checkpoints" and not since.exists():
         raise _pruned(f"{since} does not exist.")
     else:
-        old = parties.model_of(since)
-    if old.header.party:
-        raise JobError(f"--since: {since} is a federation's model, of which there can be no export.")
+        old = parties.model_of(since, new.header.party)
+    _check_party(old.header.party, new, since)
     _check_order(old, new, since)
     if _id_rule(old) != _id_rule(new):
         raise JobError(
@@ -43,6 +42,7 @@ def _checkpoint_of_export(export: Path, new: Checkpoint) -> Checkpoint:
         raise JobError(f"--since: cannot read {export / 'transforms.json'} ({error!r}).") from None
     if version is None:
         raise JobError(f"--since: {export} has no version, since an earlier mpips wrote it. {_EXPORT_WHOLE}.")
+    _check_party(description.get("party"), new, export)
     runs = _lineage(new)
     for run in runs:
         if step in folders.steps_in(run):
@@ -50,6 +50,18 @@ def _checkpoint_of_export(export: Path, new: Checkpoint) -> Checkpoint:
             if checkpoint.version == version:
                 return checkpoint
     raise _pruned(f"{export} was made from a checkpoint of step {step:,} that is not in {runs[0]}.")
+
+
+def _check_party(old_party: str | None, new: Checkpoint, since: Path) -> None:
+    if old_party != new.header.party:
+        raise JobError(
+            f"--since: {since} is {_whose(old_party)}, but the model to export is {_whose(new.header.party)}. "
+            f"{_EXPORT_WHOLE}, or name an earlier export of that model."
+        )
+
+
+def _whose(party: str | None) -> str:
+    return f'the part of the party "{party}"' if party else "no federation's"
 
 
 def _pruned(problem: str) -> JobError:

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mpips.checkpoint import parties
-from mpips.checkpoint.header import JsonObject
+from mpips.checkpoint.header import Header, JsonObject
 from mpips.checkpoint.reading import Checkpoint
 from mpips.comm import cleanup
 from mpips.data import Transforms
@@ -32,12 +32,11 @@ _INTEGER_PATTERN = r"(0|-?[1-9][0-9]*)(\.0)?"
 def export(run: Path, out: Path, party: str | None = None, since: Path | None = None) -> JsonObject:
     """Export a run's model into the folder `out`, which appears whole or not at all. Return its transforms.json.
 
-    With `since`, the export is a delta against the model there.
+    Of a federation's model, the export is one party's part. With `since`, it is a delta against the model there.
     """
     require("onnx", "export")
+    refuse_several_parts(parties.parts_of(run, party))
     checkpoint = parties.model_of(run, party)
-    if checkpoint.header.party:
-        raise JobError("A federation's model cannot be exported, since no party has all of it. Use mpips predict.")
     old = None if since is None else delta_base.base_of(checkpoint, since)
     try:
         _check_target(out, [each.folder for each in (checkpoint, old) if each])
@@ -51,6 +50,15 @@ def export(run: Path, out: Path, party: str | None = None, since: Path | None = 
     except OSError as error:
         raise JobError(f"Cannot write {out}: {error.strerror or error}.") from None
     return description
+
+
+def refuse_several_parts(part_folders: Sequence[Path]) -> None:
+    if len(part_folders) > 1:
+        names = " and ".join(folder.name for folder in part_folders)
+        raise JobError(
+            f"{part_folders[0].parent} holds the parts of {names}, and an export holds one part. "
+            "Export each with --party NAME, or in Python from mpips.Run(path, party=NAME)."
+        )
 
 
 def _check_target(out: Path, checkpoint_folders: Iterable[Path]) -> None:
@@ -75,7 +83,7 @@ def _write_files(checkpoint: Checkpoint, old: Checkpoint | None, folder: Path) -
     header = checkpoint.header
     whole_graph = Graph.from_json(header.graph)
     graph = whole_graph.part(scores=True, vectors=whole_graph.vectors)
-    if not graph.predictions:
+    if not graph.results:
         raise JobError("The model returns no score and no vector, so there is nothing to export.")
     transforms = Transforms.from_json(header.transforms)
     dtype = header.job["train"]["dtype"]
@@ -86,6 +94,7 @@ def _write_files(checkpoint: Checkpoint, old: Checkpoint | None, folder: Path) -
         "version": checkpoint.version,
         "step": header.progress.step,
         "dtype": dtype,
+        **_describe_party(header),
         **_describe_columns(transforms),
         **write_models(graph, checkpoint.dense_weights(), transforms, dtype, folder),
     }
@@ -109,6 +118,13 @@ def _checksums_of(folder: Path) -> dict[str, str]:
             with path.open("rb") as file:
                 checksums[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
     return checksums
+
+
+def _describe_party(header: Header) -> JsonObject:
+    """Return the entries of transforms.json that say whose part this is, and which other parts it fits."""
+    if header.party is None:
+        return {}
+    return {"party": header.party, "joint_version": f"{header.progress.federation}-{header.progress.step}"}
 
 
 def _describe_columns(transforms: Transforms) -> JsonObject:

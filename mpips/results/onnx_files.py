@@ -11,7 +11,7 @@ from mpips.data import Transforms
 from mpips.data.features.narrowing import narrowed
 from mpips.data.output.scores import score_names
 from mpips.graph.graph import Graph
-from mpips.results.onnx_graph import Output, input_ops, vector_output_name, write_onnx
+from mpips.results.onnx_graph import Output, input_ops, received_cuts, sent_cuts, vector_output_name, write_onnx
 
 Weights = Mapping[str, np.ndarray]
 
@@ -24,18 +24,32 @@ def write_models(graph: Graph, weights: Weights, transforms: Transforms, dtype: 
         outputs[name] = Output(graph.logits[label], "probability" if transforms.is_binary(label) else "number")
     for name, vector in graph.vectors.items():
         outputs[vector_output_name(name)] = Output(vector, "vector")
-    inputs = input_ops(graph)
+    for name, cut in sent_cuts(graph).items():
+        outputs[name] = Output(cut, "cut")
+    inputs = input_ops(graph) | received_cuts(graph)
     width = transforms.schema.dense_width
     write_onnx(folder / "model.onnx", graph, weights, inputs=inputs, dense_width=width, outputs=outputs, dtype=dtype)
 
     entries: JsonObject = {"outputs": label_of}
-    entries["inputs"] = {name: {"kind": op.kind, **op.attrs} for name, op in inputs.items()}
+    entries["inputs"] = {name: {"kind": op.kind, **op.attrs} for name, op in input_ops(graph).items()}
+    entries |= _describe_cuts(graph)
     if graph.vectors:
         entries["vectors"] = {}
     for number, name in enumerate(graph.vectors):
         path = folder / f"vector-{number}.onnx"  # A vector's name may be any text.
         entries["vectors"][name] = _write_vector_model(graph, name, weights, transforms, dtype, path)
     return entries
+
+
+def _describe_cuts(graph: Graph) -> JsonObject:
+    """Return the entry of transforms.json that lists what a party sends or receives, with shapes for one row."""
+    if graph.exports:
+        return {"sends": {name: cut.shape[1:] for name, cut in sent_cuts(graph).items()}}
+    by_party: JsonObject = {}
+    for name, op in received_cuts(graph).items():
+        shapes = by_party.setdefault(op.attrs["party"], {})
+        shapes[name] = op.outputs[0].shape[1:]
+    return {"receives": by_party} if graph.cut_inputs else {}
 
 
 def _write_vector_model(

@@ -1,7 +1,8 @@
 """Translates the dense part of a traced model to ONNX.
 
 The ONNX model's inputs are the dense columns and the results of the lookup and mask ops. Its outputs are the scores and
-the vectors. To translate a new op, add it to `_SAME_IN_ONNX` or to `_RULES`. An entrywise op follows from its formula.
+the vectors. In a party's part of a model, the cuts are further inputs or outputs.
+To translate a new op, add it to `_SAME_IN_ONNX` or to `_RULES`. An entrywise op follows from its formula.
 """
 
 import re
@@ -43,12 +44,27 @@ def input_ops(graph: Graph) -> dict[str, Op]:
     return ops
 
 
+def received_cuts(graph: Graph) -> dict[str, Op]:
+    """Return the ops that stand for the other parties' cuts, by the name of the ONNX input that takes each."""
+    return {_cut_name(op.attrs["cut"]): op for op in graph.cut_inputs if not _is_empty(op.outputs[0])}
+
+
+def sent_cuts(graph: Graph) -> dict[str, Value]:
+    """Return the cuts of a party without the label, by the name of the ONNX output that gives each."""
+    return {_cut_name(number): value for number, value in graph.exports.items() if not _is_empty(value)}
+
+
+def _cut_name(number: int) -> str:
+    """All parties number the cuts alike, so an output has the name of the input that it feeds."""
+    return f"cut_{number}"
+
+
 class Output(NamedTuple):
     """One output of an ONNX model."""
 
     value: Value
     kind: str
-    """A "probability" or a "number", which is made from a logit and is [rows]. Or a "vector"."""
+    """A "probability" or a "number", which is made from a logit and is [rows]. Or a "vector" or a "cut"."""
 
 
 def vector_output_name(name: str) -> str:
@@ -83,7 +99,7 @@ def write_onnx(
 
     declared_outputs = []
     for name, (value, kind) in outputs.items():
-        if kind == "vector":
+        if kind in ("vector", "cut"):
             builder.output_node("Identity", onnx_names[value], name)
             declared_outputs.append(builder.declaration(name, value.shape))
         else:

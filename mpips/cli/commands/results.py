@@ -28,7 +28,7 @@ def export(
     ] = None,
     party: Party = None,
 ) -> None:
-    """Write a saved model as ONNX, Parquet tables and transforms, to serve without mpips."""
+    """Write a saved model, or a party's part, as ONNX, Parquet tables and transforms, to serve without mpips."""
     from mpips.results import export
 
     description = export.export(run, out, party, since)
