@@ -52,7 +52,7 @@ def test_the_example_job_from_training_to_scores(tmp_path):
         False,
     ]
     for words, message in {
-        ("export", run, "-o", tmp_path / "model"): "no party has all of it",
+        ("export", run, "-o", tmp_path / "model"): "Export each with --party NAME",
         ("evaluate", run, "--data", "guest.csv"): "as --data guest=FILES --data host=FILES",
         ("train", job, "--out", run): "already holds a run",
         ("train", CHECKOUT / "jobs/adult.toml", "--out", run): "already holds a federation's run",
