@@ -121,6 +121,9 @@ def rearranged(source: RowSet, order: np.ndarray, cache: Cache) -> RowSet:
 def _copy_records(source: RowSet, order: np.ndarray, path: Path) -> None:
     """Write the records in `order`, with list offsets that count through all parts' list items."""
     layout = source.columns.layout
+    if layout.words == 0:  # A party that has only the label predicts on empty records, which cannot be mapped.
+        path.touch()
+        return
     part_stops = np.cumsum([part.rows for part in source.parts])
     item_starts = np.cumsum([0, *(part.list_items for part in source.parts)], dtype=np.uint64)
     target_of_row = np.full(part_stops[-1], _LEFT_OUT)

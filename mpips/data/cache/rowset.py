@@ -80,7 +80,8 @@ class RowSet:
     def _all_records(self) -> Iterator[np.ndarray]:
         """Yield every part's records, selected or not, in pieces of bounded size."""
         layout = self.columns.layout
-        piece_rows = max(_SCAN_BYTES // layout.record_bytes, 1)
+        row_bytes = max(layout.record_bytes, 1)  # A party that has only the label predicts on empty records.
+        piece_rows = max(_SCAN_BYTES // row_bytes, 1)
         for part in self.parts:
             with Path(part.folder, RECORDS).open("rb") as file:
                 for start in range(0, part.rows, piece_rows):

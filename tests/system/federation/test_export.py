@@ -51,6 +51,8 @@ def check(split, tmp_path):
         runs = train_apart(job, tmp_path / "run", names)
         files = split.files("test", names)
         expected = side_by_side(lambda party: runs[party].predict(files[party]), names)["guest"]
+        if isinstance(expected, BaseException):
+            raise expected
         parts = exported(runs, tmp_path)
         assert_match(chained_scores(parts, files), expected)
         return parts
