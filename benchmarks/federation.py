@@ -7,7 +7,6 @@ FOLDER has guest.csv.gz (id, y, x0, ...) and host.csv.gz (id, x0, ...): UCI's cr
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +14,6 @@ import pyarrow.csv
 
 import mpips
 from benchmarks.measuring import spread
-from mpips.federation.channel import Channel
-from mpips.federation.connecting import confer
-from mpips.federation.intersection import Intersection
-from mpips.job.loading import load_all
-from mpips.job.parties import PartyJob
 
 METHODS = ("norm", "cosine", "summed")
 
@@ -41,18 +35,6 @@ def jobs(folder: Path, cache: str) -> dict[str, dict]:
     return {"the guest alone": {"data": labeled(shared), "model": {"name": "split_dnn"}}} | together
 
 
-def microseconds_per_key(job: dict, count: int = 10_000) -> float:
-    """The CPU time of the busier party, if both have the same `count` keys."""
-    keys = [b"%d" % number for number in range(count)]
-
-    def intersect(own: PartyJob, channel: Channel) -> float:
-        start = time.thread_time()
-        Intersection(channel, keys, "guest")
-        return (time.thread_time() - start) / count * 1e6
-
-    return max(confer(load_all(job), intersect))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -70,8 +52,6 @@ def main() -> None:
                 spread([each["leakage"][key] for each in summaries]) if "parties" in job else "" for key in METHODS
             ]
             print(f"| {name} | {spread([each['test']['auc'] for each in summaries], '.3f')} | {' | '.join(leaks)} |")
-        costs = [microseconds_per_key(contestants["none"]) for _ in range(3)]
-    print(f"\nSet intersection: {spread(costs, '.0f')} µs of CPU time per key at each party")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,14 @@ class _Progress(TypedDict):
     """A party without the label has no loss."""
 
 
+class _Work(TypedDict):
+    """The `work` attribute of a record about long work other than steps."""
+
+    what: str
+    done: int
+    total: int
+
+
 class _Display(logging.Handler):
     """Shows mpips's log records on the standard error."""
 
@@ -35,11 +43,15 @@ class _Display(logging.Handler):
         self._bar: rich.progress.Progress | None = None
         self._first_progress: _Progress | None = None
         self._next_line_time = 0.0
+        self._work_start = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         progress = getattr(record, "progress", None)
+        work = getattr(record, "work", None)
         if progress:
             self._show_progress(progress)
+        elif work:
+            self._show_work(work)
         elif record.levelno >= logging.WARNING:
             self._show_line(f"warning: {record.getMessage()}")
         else:
@@ -59,12 +71,24 @@ class _Display(logging.Handler):
     def _show_progress(self, progress: _Progress) -> None:
         if self._first_progress is None:
             self._first_progress = progress
-        text = _progress_text(self._first_progress, progress)
+        self._show_bar(_progress_text(self._first_progress, progress), progress["step"], progress["steps"])
+
+    def _show_work(self, work: _Work) -> None:
+        if work["done"] == work["total"]:
+            self.close_bar()
+            self._next_line_time = 0.0
+            return
+        if work["done"] == 0:
+            self._work_start = time.monotonic()
+            self._next_line_time = self._work_start + _SECONDS_PER_LINE  # Short work leaves no line in a log.
+        self._show_bar(_work_text(work, time.monotonic() - self._work_start), work["done"], work["total"])
+
+    def _show_bar(self, text: str, done: int, total: int) -> None:
         if sys.stderr.isatty():
             if self._bar is None:
                 self._bar = _open_bar()
             (task_id,) = self._bar.task_ids
-            self._bar.update(task_id, completed=progress["step"], total=progress["steps"], description=text)
+            self._bar.update(task_id, completed=done, total=total, description=text)
         elif time.monotonic() >= self._next_line_time:
             self._next_line_time = time.monotonic() + _SECONDS_PER_LINE
             print(text, file=sys.stderr, flush=True)
@@ -115,6 +139,15 @@ def _progress_text(first: _Progress, now: _Progress) -> str:
         pieces.append(f"{samples_per_second:,.0f} samples/s")
         pieces.append(f"{_as_clock(round(steps_left * seconds / steps_done))} left")
     return "  ".join(pieces)
+
+
+def _work_text(work: _Work, seconds: float) -> str:
+    """Return what is done, and the time left if the work goes on as it has for these `seconds`."""
+    text = f"{work['what']}  {work['done']:,}/{work['total']:,}"
+    if work["done"] == 0:
+        return text
+    seconds_left = seconds * (work["total"] - work["done"]) / work["done"]
+    return f"{text}  {_as_clock(round(seconds_left))} left"
 
 
 def _as_clock(seconds: int) -> str:

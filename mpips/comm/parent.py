@@ -30,6 +30,8 @@ class Report(enum.StrEnum):
     """The rank has loaded its modules, and now waits in MPI for the others. No content."""
     JOINED = "joined"
     """The rank has its world and its task, so its watch takes over. No content."""
+    CONNECTED = "connected"
+    """Rank 0 has connected to the parties that were launched apart. No content."""
     LOG = "log"
     """With a log record."""
     SCORES = "scores"
@@ -78,6 +80,13 @@ class Parent(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.tell(Report.LOG, record)
+
+
+def tell_if_launched(kind: Report) -> None:
+    """Send a report without content, if mpips launched this rank, which then logs to its parent."""
+    for handler in logging.getLogger("mpips").handlers:
+        if isinstance(handler, Parent):
+            handler.tell(kind, None)
 
 
 def _follow_parent(descriptor: int, older_files: set[str]) -> None:

@@ -73,20 +73,28 @@ def _ignore_scores(scores: Scores) -> None:
 
 def launch(task: AnyTask, deliver: Deliver = _ignore_scores) -> Metrics | None:
     """Start the task's ranks, and return what `perform` returns on their rank 0."""
-    return mpiexec.launch("mpips.runtime", task, task.size, timeout=task.timeout, name=task.name, on_scores=deliver)
+    with task.lifeline as lifeline:
+        return mpiexec.launch(
+            "mpips.runtime", task, task.size, timeout=task.timeout, name=task.name, on_scores=deliver, lifeline=lifeline
+        )
+
+
+def _perform_here(task: AnyTask, world: World, deliver: Deliver) -> Metrics | None:
+    with task.lifeline:
+        return perform(task, world, deliver)
 
 
 def perform_or_launch(task: AnyTask, world: World, deliver: Deliver = _ignore_scores) -> Metrics | None:
     """Perform a task on the ranks of `world` if they are as many as it needs, and otherwise on new ranks."""
     if task.size == world.size:
-        return perform(task, world, deliver)
+        return _perform_here(task, world, deliver)
     return launch(task, deliver)
 
 
 def perform_training(task: AnyTask, world: World, restarts: int) -> None:
     """With restarts the ranks are always new, since this process must outlive them."""
     if task.size == world.size and not restarts:
-        perform(task, world, _ignore_scores)
+        _perform_here(task, world, _ignore_scores)
     else:
         launch_with_restarts(lambda is_restart: task.resuming() if is_restart else task, restarts)
 

@@ -1,5 +1,6 @@
 """A party's connection to the other parties. The parties form a star, whose hub passes on what all must hear."""
 
+import copy
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +20,7 @@ T = TypeVar("T")
 LAUNCH_GREETING = "the job"
 """The first topic on the channel of a party's launching process."""
 RANK_GREETING = "the start"
-"""The first topic on the channel of a party's rank 0, which connects after the launching process has closed its own."""
+"""The first topic on the channel of a party's rank 0, which connects while the launching process holds a lifeline."""
 
 _POLL_SECONDS = 1e-3
 _SLEEP_PER_SECOND_WAITED = 1 / 8
@@ -52,8 +53,22 @@ class Channel:
         if error is None or isinstance(error, Stopped):
             self._close(FrameKind.BYE, 0, self.timeout, self.idle)
         elif self._apart:
-            exit_status = getattr(error, "exit_status", Error.exit_status)
-            self._close(FrameKind.FAILED, exit_status, timeouts.SECONDS_TO_REPORT_FAILURE, lambda: None)
+            self.report_failure(error)
+
+    def report_failure(self, error: BaseException) -> None:
+        """Tell the peers that this party has failed, but not why, and close the streams."""
+        exit_status = getattr(error, "exit_status", Error.exit_status)
+        self._close(FrameKind.FAILED, exit_status, timeouts.SECONDS_TO_REPORT_FAILURE, lambda: None)
+
+    def hang_up(self) -> None:
+        """Say goodbye and close the streams, without waiting for the peers. They must have nothing left to say."""
+        self._close(FrameKind.BYE, 0, 0, lambda: None)
+
+    def detach(self) -> Self:
+        """Return a channel with this one's connections, which leaving this one's context then leaves open."""
+        detached = copy.copy(self)
+        self.peers = {}
+        return detached
 
     def _close(self, last_frame: FrameKind, number: int, seconds: float, idle: Callable[[], None]) -> None:
         """Send each peer a last frame, wait up to `seconds` for the peers to finish too, and close the streams."""
@@ -63,10 +78,11 @@ class Channel:
         # Closing with bytes unread resets a connection, and the peer may then lose the last bytes that it was sent.
         deadline = time.monotonic() + seconds
         try:
+            self.pump()
             while time.monotonic() < deadline and not all(peer.is_finished for peer in peers):
-                self.pump()
                 idle()
                 time.sleep(_POLL_SECONDS)
+                self.pump()
         finally:
             for peer in peers:
                 peer.close()

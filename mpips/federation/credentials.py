@@ -111,15 +111,19 @@ def seed_for(job: Job, purpose: str) -> int:
 
     The result must never be saved or sent.
     """
-    if not isinstance(job, PartyJob) or job.contact.secret_file is None:
+    secret = secret_of(job) if isinstance(job, PartyJob) else None
+    if secret is None:
         return job.train.seed
-    secret = _read_secret(job.party, job.contact.secret_file)
     digest = hashlib.sha256(f"{purpose}\0{job.train.seed}\0".encode() + secret).digest()
     return int.from_bytes(digest)
 
 
-def _read_secret(party: str, path: str) -> bytes:
-    job_key = f"parties.{party}.secret_file"
+def secret_of(job: PartyJob) -> bytes | None:
+    """Read the party's secret, if it has one. It must never be saved or sent."""
+    path = job.contact.secret_file
+    if path is None:
+        return None
+    job_key = f"parties.{job.party}.secret_file"
     try:
         with Path(path).open("rb") as file:
             content = file.read(_MOST_SECRET_BYTES + 1)

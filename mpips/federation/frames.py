@@ -13,6 +13,7 @@ HEADER = struct.Struct("!BHI")
 
 KEY_BYTES = 32
 KEYS_PER_FRAME = 4096
+MARKS_PER_FRAME = 1 << 17
 
 _MOST_WAITING = 8
 """The parties take turns, so a peer that sends more frames of a kind than were asked for is broken."""
@@ -24,7 +25,7 @@ class FrameKind(enum.IntEnum):
     KEYS = 2
     """Blinded keys."""
     MARKS = 3
-    """A byte for each blinded key: whether all parties have the key, and in which part of the rows."""
+    """A byte for each key: whether all parties have the key, or in which part of the rows a shared key is."""
     TENSOR = 4
     """One micro-batch of a cut, or of the cut's gradient. The frame's number is the cut's."""
     READY = 5
@@ -40,8 +41,8 @@ class FrameKind(enum.IntEnum):
 _MOST_CONTENT_BYTES = {
     FrameKind.CONTROL: 1 << 22,
     FrameKind.KEYS: KEY_BYTES * KEYS_PER_FRAME,
-    FrameKind.MARKS: KEYS_PER_FRAME,
     FrameKind.SUMS: 1 << 22,
+    FrameKind.MARKS: MARKS_PER_FRAME,
     FrameKind.READY: 0,
     FrameKind.FAILED: 0,
     FrameKind.BYE: 0,

@@ -16,7 +16,7 @@ from mpips.job.loading import leaves
 from mpips.job.parties import PartyJob
 from mpips.schema import BatchLayout
 
-_PROTOCOL_VERSION = 1
+_PROTOCOL_VERSION = 2
 """Raise it with any change to what the parties say, or to the rows that make up a step."""
 
 _TRAIN_KEYS_NOT_IN_TERMS = ("timeout", "log_every", "trace", "tensorboard", "group_rows")

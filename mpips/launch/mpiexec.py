@@ -14,6 +14,7 @@ from typing import IO
 
 from mpips.comm import library, parent
 from mpips.errors import JobError, RankError
+from mpips.federation.lifeline import Lifeline
 from mpips.launch.stalls import Stalls
 from mpips.launch.supervisor import Supervisor, Unpickled
 
@@ -56,12 +57,13 @@ def launch(
     timeout: float,
     name: Callable[[int], str],
     on_scores: Callable[[Unpickled], None],
+    lifeline: Lifeline,
 ) -> Unpickled:
     """Run `module` on each rank, hand rank 0 the task, and return rank 0's result or raise the job's error.
 
     `timeout` is the job's. `name` names a rank in an error. `on_scores` gets each chunk of predictions as it arrives.
     """
-    supervisor = Supervisor(task, on_scores, _SECONDS_TO_EXIT, Stalls(ranks, timeout))
+    supervisor = Supervisor(task, on_scores, _SECONDS_TO_EXIT, Stalls(ranks, timeout), lifeline)
     with _listening(ranks) as listener, tempfile.TemporaryFile() as output:
         launcher = command(ranks) if ranks > 1 else []
         arguments = [*launcher, sys.executable, "-P", "-m", module]

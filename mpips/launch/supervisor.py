@@ -17,6 +17,7 @@ from typing import Any
 from mpips.comm import signals
 from mpips.comm.parent import Greeting, Report
 from mpips.errors import Error
+from mpips.federation.lifeline import Lifeline
 from mpips.launch.leftovers import Leftovers
 from mpips.launch.stalls import Stall, Stalls
 
@@ -36,16 +37,22 @@ _SCAN_SECONDS_LATER = 1.0
 class Supervisor:
     """Hands rank 0 its task, and receives what the ranks report until they end.
 
-    `seconds_to_exit` is how long the launch may go on after rank 0 is done.
+    `seconds_to_exit` is how long the launch may go on after rank 0 is done. The `lifeline` is watched until rank 0
+    has connected to the other parties.
     """
 
     def __init__(
-        self, task: object, on_scores: Callable[[Unpickled], None], seconds_to_exit: float, stalls: Stalls
+        self,
+        task: object,
+        on_scores: Callable[[Unpickled], None],
+        seconds_to_exit: float,
+        stalls: Stalls,
+        lifeline: Lifeline,
     ) -> None:
         self.results: dict[int, Unpickled] = {}
         """By rank."""
         self.error: Error | None = None
-        """The first failure, if that was an error that a rank reported."""
+        """The first failure, if that was an error that a rank reported, or the loss of another party."""
         self.vanished_rank: int | None = None
         """The first failure, if that was a rank whose line closed before it was done."""
         self.stall: Stall | None = None
@@ -55,6 +62,7 @@ class Supervisor:
         self._on_scores = on_scores
         self._seconds_to_exit = seconds_to_exit
         self._stalls = stalls
+        self._lifeline = lifeline
         self._hellos: dict[Connection, Greeting] = {}
         self._leftovers = Leftovers()
         self._deadline = math.inf
@@ -83,6 +91,8 @@ class Supervisor:
                 ready = selector.select(0 if ended else _POLL_SECONDS)
                 if ended and not ready:
                     return True
+                if not ready:  # Otherwise a report that rank 0 has connected may be waiting.
+                    self._check_lifeline()
                 for key, _events in ready:
                     if key.fileobj is listener:
                         accepted, _address = listener.accept()
@@ -101,6 +111,15 @@ class Supervisor:
                 self.stall = self._stalls.find(stopping=signals.stop_requested.is_set())
             if self.stall is not None:
                 self._deadline = time.monotonic()
+
+    def _check_lifeline(self) -> None:
+        if self._has_failed:
+            return
+        try:
+            self._lifeline.check()
+        except Error as error:
+            self._fail(error=error)
+            self._deadline = time.monotonic()  # The ranks know of no failure, so they will not end by themselves.
 
     @property
     def _has_failed(self) -> bool:
@@ -137,6 +156,8 @@ class Supervisor:
                 self._stalls.note_started(content)
             case Report.JOINING | Report.JOINED:
                 self._stalls.note_report(self._hellos[connection].rank, kind)
+            case Report.CONNECTED:
+                self._lifeline.close()
             case Report.LOG:
                 self._scan_seconds = _SCAN_SECONDS_LATER
                 _log(content)

@@ -11,6 +11,7 @@ from mpips.checkpoint.header import Progress
 from mpips.checkpoint.origins import Origin
 from mpips.data import Prepared, RowSet, Transforms
 from mpips.data.periods.reading import Period
+from mpips.federation.lifeline import Lifeline
 from mpips.job.parties import restored
 from mpips.metrics.monitor import Monitor
 from mpips.plan.roles import Roles
@@ -24,6 +25,7 @@ class Agreement:
     """A random number, by which each party's rank 0 knows that the others are from the same launches."""
     overlap: Mapping[str, object]
     """The counts of shared keys, for the summary."""
+    lifeline: Lifeline = field(default_factory=Lifeline, compare=False)
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class Task:
     @property
     def timeout(self) -> float:
         return self.job["train"]["timeout"]
+
+    @property
+    def lifeline(self) -> Lifeline:
+        """To the parties that were launched apart, if there are any."""
+        return self.agreement.lifeline if self.agreement else Lifeline()
 
     def name(self, rank: int, first_rank: int = 0) -> str:
         """Name a rank for messages. The task's ranks begin at `first_rank` of the launch."""
@@ -186,6 +193,11 @@ class Joint:
     @property
     def timeout(self) -> float:
         return max(task.timeout for task in self.tasks)
+
+    @property
+    def lifeline(self) -> Lifeline:
+        """No party was launched apart."""
+        return Lifeline()
 
     def task_of(self, rank: int) -> tuple[Task, range]:
         return next((task, ranks) for task, ranks in zip(self.tasks, self.groups, strict=True) if rank in ranks)

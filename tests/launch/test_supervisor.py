@@ -14,6 +14,7 @@ import pytest
 from mpips.comm import signals
 from mpips.comm.parent import Greeting, Report
 from mpips.errors import JobError
+from mpips.federation.lifeline import Lifeline
 from mpips.launch import supervisor as supervisor_module
 from mpips.launch.stalls import Stalls
 from mpips.launch.supervisor import Supervisor
@@ -24,7 +25,8 @@ class Launch:
 
     def __init__(self, listener, pool, start_process):
         self.scores = []
-        self.supervisor = Supervisor("the task", self.scores.append, seconds_to_exit=1, stalls=Stalls(3, timeout=60))
+        stalls = Stalls(3, timeout=60)
+        self.supervisor = Supervisor("the task", self.scores.append, 1, stalls, Lifeline())
         self.mpiexec = start_process()
         self.processes = {}
         self._start_process = start_process

@@ -113,6 +113,17 @@ class Cache:
                 _publish(draft, folder)
         return folder
 
+    def find(self, name: str) -> Path | None:
+        """Return the folder `name`, or None if it is absent or damaged."""
+        folder = self._root / name
+        return folder if _is_whole(folder) else None
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Yield an empty folder on the cache's disk, which lasts as long as the block."""
+        with self._writing(), self._draft() as draft:
+            yield draft
+
     def folder_by_content(self, build: Callable[[Path], str]) -> Path:
         """Build a folder whose name depends on its content. `build` fills the folder and returns the name."""
         with self._writing(), self._draft() as draft:

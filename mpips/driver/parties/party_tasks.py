@@ -14,18 +14,18 @@ import numpy as np
 
 from mpips import data
 from mpips.data.cache.folder import Cache
-from mpips.data.cache.party_rows import keys_of
+from mpips.data.cache.party_keys import keys_of
 from mpips.data.columns.request import FIRST_ID_RULE, ParseRequest
 from mpips.driver import train_task
-from mpips.driver.parties import party_plans
+from mpips.driver.parties import party_plans, party_secrets
 from mpips.driver.saved.saved_model import SavedModel
 from mpips.driver.saved.score_task import ScoreInput, ScoreTask
-from mpips.errors import JobError, require
+from mpips.errors import require
 from mpips.federation import terms
 from mpips.federation.alignment import Aligned, KeyedRows, Overlap, align
 from mpips.federation.channel import Channel
 from mpips.federation.connecting import confer
-from mpips.federation.credentials import seed_for
+from mpips.federation.lifeline import lifeline_of
 from mpips.graph.graph import Graph
 from mpips.job.parties import PartyJob
 from mpips.plan.batching import batch_layout
@@ -59,7 +59,9 @@ def training_task(jobs: Sequence[PartyJob], run: Path, *, resume: bool) -> AnyTa
     """Return the task that trains these parties, or None if the run is over for all parties."""
     require("nacl", "federated")
     for job in jobs:
-        _check_secret(job, launched_apart=len(jobs) == 1)
+        party_secrets.check_usable(job, launched_apart=len(jobs) == 1)
+        if resume:
+            party_secrets.check_unchanged(job, run / job.party)
     parsed_by_party = {job.party: party_plans.parse(job, run / job.party if resume else None) for job in jobs}
     data_by_party = {}
     for party, parsed in parsed_by_party.items():
@@ -76,23 +78,10 @@ def training_task(jobs: Sequence[PartyJob], run: Path, *, resume: bool) -> AnyTa
     return _as_one_task(party_tasks)
 
 
-def _check_secret(job: PartyJob, *, launched_apart: bool) -> None:
-    """Check that the party's secret file can be used, and that a party which needs a secret has one."""
-    seed_for(job, "a check")
-    if job.contact.secret_file or not launched_apart:
-        return
-    if job.data.label and job.federation.defense != "none":
-        raise JobError(
-            f"federation.defense needs parties.{job.party}.secret_file, since the other parties know the seed "
-            "and could take its noise off again. mpips certs writes one."
-        )
-    log.warning(f"Without parties.{job.party}.secret_file, the other parties know this one's first weights.")
-
-
 def _read_keys(party: str, parsed: data.Parsed) -> dict[str, KeyedRows]:
     keyed = {}
     for part, rows in parsed.parts.items():
-        keys = keys_of(rows, parsed.request, f"parties.{party}.data.{part}")
+        keys = keys_of(rows, parsed.request, parsed.cache, f"parties.{party}.data.{part}")
         keyed[part] = KeyedRows(rows, keys, parsed.cache)
     return keyed
 
@@ -108,7 +97,7 @@ def _agree_on_training(
     parts: dict[str, data.RowSet] = {}
     overlaps = {}
     for file_part in ["train", *label_hello.parts_from_files]:
-        aligned = _align_files(channel, job, own_data, file_part, label_hello)
+        aligned = _align_files(channel, job, own_data, file_part, label_hello, folder)
         if own_data.logs_overlap:
             log.info(f"Overlap of the {file_part} files: {_describe_overlap(aligned.overlap)}")
         parts.update(aligned.parts)
@@ -119,7 +108,8 @@ def _agree_on_training(
         training = train_task.task_for(planned, folder, resume=resume)
     if terms.unanimous(channel, "whether the run is over", training.is_over):
         return None
-    return dataclasses.replace(training.task, agreement=Agreement(label_hello.nonce, overlaps))
+    party_secrets.record(job, folder, resume=resume)
+    return dataclasses.replace(training.task, agreement=Agreement(label_hello.nonce, overlaps, lifeline_of(channel)))
 
 
 def _terms_on_keys(request: ParseRequest) -> dict[str, str]:
@@ -130,19 +120,20 @@ def _terms_on_keys(request: ParseRequest) -> dict[str, str]:
 
 
 def _align_files(
-    channel: Channel, job: PartyJob, own_data: _TrainingData, part: str, label_hello: terms.Hello
+    channel: Channel, job: PartyJob, own_data: _TrainingData, part: str, label_hello: terms.Hello, folder: Path
 ) -> Aligned:
     """Align the rows of a part for which the party with the label has files."""
     label_party = str(job.label_party)
     if part != "train":
         # A party without files for this part looks for its rows among its training rows.
         keyed = own_data.keyed.get(part, own_data.keyed["train"])
-        return align(channel, label_party, keyed, [part])
+        return align(channel, label_party, keyed, [part], kept_for=folder)
 
     def hold_out(shared_rows: data.RowSet) -> dict[str, data.RowSet]:
         return own_data.parsed.held_out(shared_rows, job.train.seed)
 
-    return align(channel, label_party, own_data.keyed["train"], ["train", *label_hello.held_out_parts], hold_out)
+    part_names = ["train", *label_hello.held_out_parts]
+    return align(channel, label_party, own_data.keyed["train"], part_names, hold_out, kept_for=folder)
 
 
 def scoring_task(jobs: Sequence[PartyJob], inputs: Sequence[ScoreInput], scratch: Path, *, predict: bool) -> ScoreTask:
@@ -151,9 +142,10 @@ def scoring_task(jobs: Sequence[PartyJob], inputs: Sequence[ScoreInput], scratch
     models = {}
     keyed = {}
     for job, given in zip(jobs, inputs, strict=True):
-        keys = keys_of(given.rows, given.model.transforms.request, f"The data of {job.party}")
+        cache = Cache(given.cache)
+        keys = keys_of(given.rows, given.model.transforms.request, cache, f"The data of {job.party}")
         models[job.party] = given.model
-        keyed[job.party] = KeyedRows(given.rows, keys, Cache(given.cache))
+        keyed[job.party] = KeyedRows(given.rows, keys, cache)
 
     def talk(job: PartyJob, channel: Channel) -> _AlignedScoring:
         return _agree_on_scoring(channel, job, models[job.party], keyed[job.party], predict=predict)
@@ -183,7 +175,7 @@ def _agree_on_scoring(
     job = terms.settle_batches(channel, job, batch_layout(Graph.from_json(header.graph), job))
     aligned = align(channel, str(job.label_party), keyed, [_SCORED_PART])
     task = model.scoring_task(job, aligned.parts[_SCORED_PART], predict=predict)
-    task = dataclasses.replace(task, agreement=Agreement(label_hello.nonce, {}))
+    task = dataclasses.replace(task, agreement=Agreement(label_hello.nonce, {}, lifeline_of(channel)))
     return _AlignedScoring(task, aligned)
 
 
@@ -201,6 +193,8 @@ def _in_input_order(task: AnyTask, all_rows: data.RowSet, shared_numbers: np.nda
 def _as_one_task(party_tasks: Sequence[tasks.Task]) -> AnyTask:
     if len(party_tasks) == 1:
         return party_tasks[0]
+    for task in party_tasks:
+        task.lifeline.close()  # In one launch, MPI ends all parties when one dies.
     return tasks.Joint(tuple(party_tasks))
 
 

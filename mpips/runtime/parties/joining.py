@@ -5,11 +5,13 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from mpips.comm import parent
 from mpips.comm.world import World
 from mpips.errors import Stopped
 from mpips.federation import connecting
 from mpips.federation.channel import Channel
 from mpips.federation.credentials import seed_for
+from mpips.federation.lifeline import Lifeline
 from mpips.federation.streams import RankStream
 from mpips.job.parties import PartyJob
 from mpips.job.settings import Job
@@ -38,11 +40,24 @@ def open_coordinator(
     def open_own() -> Coordinator:
         if world.rank != 0 or not isinstance(job, PartyJob) or task.agreement is None:
             return Coordinator()
-        opened = connect(job) if connect else connecting.connect(job, world.watch.poke)
+        opened = connect(job) if connect else _connect_apart(job, world, task.lifeline)
         stack.enter_context(opened)
         return Gateway(opened, world, job, plan, task.agreement, training=isinstance(task, Train))
 
     return world.together(open_own, _WHAT)
+
+
+def _connect_apart(job: PartyJob, world: World, lifeline: Lifeline) -> Channel:
+    """Open rank 0's channel, which takes over from the lifeline: in this process, or in the one that launched it."""
+
+    def idle() -> None:
+        world.watch.poke()
+        lifeline.check()
+
+    channel = connecting.connect(job, idle)
+    lifeline.close()
+    parent.tell_if_launched(parent.Report.CONNECTED)
+    return channel
 
 
 def initial_seed(world: World, job: Job) -> int:

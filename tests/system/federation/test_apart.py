@@ -19,8 +19,10 @@ from mpips.comm import signals
 from mpips.comm.world import World
 from mpips.driver import launching
 from mpips.errors import RankError, Stopped
-from mpips.federation import intersection, streams, timeouts
+from mpips.federation import streams, timeouts
 from mpips.federation.frames import HEADER, FrameKind, Peer
+from mpips.federation.lifeline import Lifeline
+from mpips.federation.shared_keys import points
 from mpips.runtime.loop import save
 from mpips.runtime.perform import perform
 from tests.support import clicks
@@ -95,22 +97,21 @@ def test_only_planned_tensors_blinded_keys_and_control_frames_cross(split, tmp_p
             kind, number, length = HEADER.unpack_from(stream)
             frames[FrameKind(kind), number].append(bytes(stream[HEADER.size : HEADER.size + length]))
             del stream[: HEADER.size + length]
-    assert set(frames) == {(kind, 0) for kind in FrameKind if kind != FrameKind.FAILED}
+    assert set(frames) == {(kind, 0) for kind in FrameKind if kind not in (FrameKind.FAILED, FrameKind.SUMS)}
 
     forward, back = api.describe(job)["crossings"]
     rows = summary["samples"]
     planned = (forward["bytes"] * (rows + 2 * summary["valid"]["rows"]) + back["bytes"] * rows) // 48
     assert sum(map(len, frames[FrameKind.TENSOR, 0])) == planned
     assert not any(frames[FrameKind.READY, 0] + frames[FrameKind.BYE, 0])
-    assert (
-        sorted(set(b"".join(frames[FrameKind.MARKS, 0]))) == [0, 1, 2]
-        and len(b"".join(frames[FrameKind.MARKS, 0])) == 378
-    )
+    is_shared, parts = frames[FrameKind.MARKS, 0]
+    assert (set(is_shared), len(is_shared)) == ({0, 1}, 378)
+    assert (set(parts), len(parts)) == ({1, 2}, sum(is_shared))
 
     keys = {key for file in split.files("train").values() for key in split.keys(file)}
     blinded = b"".join(frames[FrameKind.KEYS, 0])
-    points = {blinded[at : at + 32] for at in range(0, len(blinded), 32)}
-    assert len(points) == 3 * 378 and points.isdisjoint(intersection.point_of(key.encode()) for key in keys)
+    crossed = {blinded[at : at + 32] for at in range(0, len(blinded), 32)}
+    assert len(crossed) == 3 * 378 and crossed.isdisjoint(points.points_of([key.encode() for key in keys]))
 
     control = [json.loads(frame) for frame in frames[FrameKind.CONTROL, 0]]
     for frame in control:
@@ -179,7 +180,7 @@ def test_a_stranger_does_not_keep_the_parties_from_meeting(split, tmp_path, capl
     ],
 )
 def test_a_different_plan_is_refused_before_any_key_moves(split, tmp_path, monkeypatch, change, message):
-    monkeypatch.delattr(intersection, "point_of")
+    monkeypatch.delattr(points, "points_of")
     found = errors(split.apart(), tmp_path, {"host": change})
     assert all(isinstance(each, mpips.JobError) and message in str(each) for each in found.values()), found
 
@@ -229,19 +230,58 @@ def test_a_stop_signal_ends_the_wait_for_another_party(split, tmp_path, monkeypa
         mpips.train(split.apart(), tmp_path, party=party, restarts=1)
 
 
+@pytest.mark.parametrize("is_noticed", [True, False])
 @pytest.mark.parametrize("unlucky", TWO)
-def test_restarts_outlast_a_party_that_dies_while_the_ranks_start(split, tmp_path, monkeypatch, caplog, unlucky):
+def test_restarts_outlast_a_party_that_dies_while_the_ranks_start(
+    split, tmp_path, monkeypatch, caplog, unlucky, is_noticed
+):
     job = split.apart({"train.max_steps": 1})
     deaths = [RankError("rank 0 died.")]
 
     def launch(task):
-        if task.job["party"] == unlucky and deaths:
-            raise deaths.pop()
-        perform(task, World(), lambda scores: None)
+        with task.lifeline:
+            if task.job["party"] == unlucky and deaths:
+                raise deaths.pop()
+            perform(task, World(), lambda scores: None)
 
     monkeypatch.setattr(launching, "launch", launch)
+    if not is_noticed:
+        monkeypatch.setattr(Lifeline, "check", lambda lifeline: None)
     assert [run.summary["status"] for run in train_apart(job, tmp_path, restarts=2).values()] == ["finished"] * 2
-    assert "launched anew" in caplog.text and "the other parties know this one's first weights" in caplog.text
+    assert (f"The party {unlucky} failed" if is_noticed else "launched anew") in caplog.text
+    assert "the other parties know this one's first weights" in caplog.text
+
+
+def test_a_resume_does_not_intersect_again_until_a_party_has_other_keys(split, tmp_path, monkeypatch):
+    rows = pd.read_csv(split.files("train")["host"])
+    tests = {f"parties.{party}.data.test": file for party, file in split.files("test").items()}
+    job = split.apart(tests | {"parties.guest.data.valid": {"fraction": 0.2}, "parties.host.data.train": rows})
+    unbroken = train_apart(job, tmp_path / "unbroken")["guest"].summary
+    train_apart(job, tmp_path / "run", overrides={"train.max_steps": 2})
+    with monkeypatch.context() as patch:
+        patch.delattr(points, "blinded")
+        resumed = train_apart(job, tmp_path / "run", resume=True)["guest"].summary
+    assert (resumed["overlap"], resumed["test"]) == (unbroken["overlap"], unbroken["test"])
+    assert np.array_equal(*(weights(tmp_path / name / "host") for name in ("run", "unbroken")))
+
+    shared_key = split.keys(split.joined("train"))[0]
+    renamed = {"host": {"parties.host.data.train": rows.replace(shared_key, "a stranger")}}
+    assert "data.train holds other rows" in str(errors(job, tmp_path / "run", renamed, resume=True)["guest"])
+
+
+@pytest.mark.parametrize("party", TWO)
+def test_a_resume_with_another_secret_is_refused(split, tmp_path, party):
+    job = split.apart({"train.max_steps": 1}, secrets=True)
+    run = tmp_path / "run"
+    train_apart(job, run)
+    key = f"parties.{party}.secret_file"
+    with pytest.raises(mpips.JobError, match=f"Cannot resume: {key} .* holds another secret"):
+        mpips.train(job, run, {key: split.contacts["shop"]["secret_file"]}, party=party, resume=True)
+
+    moved = shutil.copy(split.contacts[party]["secret_file"], tmp_path / "moved.secret")
+    assert train_apart(job, run, overrides={key: moved, "train.max_steps": 2}, resume=True)[party].summary["steps"] == 2
+    (run / party / "secret_check.json").unlink()  # As an earlier release leaves a run.
+    assert train_apart(job, run, overrides={"train.max_steps": 3}, resume=True)[party].summary["steps"] == 3
 
 
 def test_a_party_that_never_comes_is_waited_for_once(split, tmp_path, monkeypatch, caplog):

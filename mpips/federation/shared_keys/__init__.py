@@ -1,0 +1,1 @@
+"""Finds the keys that all parties have, and shows no party any other key."""
