@@ -51,6 +51,20 @@ class Progress:
     """The paths of the periods that were learned before a warm start."""
     warm_start: JsonObject | None = None
     """What a warm start kept, made new, dropped and reset."""
+    releases: list[JsonObject] = field(default_factory=list)
+    """Under a private defense, the budget of each release of this run and of the runs that it was started from."""
+    frozen_step: int | None = None
+    """In phase two of a private defense, the step of the other parties' models."""
+
+    @property
+    def shared_step(self) -> int:
+        """The step that all parts of a federated model have in common. A step of phase two must never be sent."""
+        return self.step if self.frozen_step is None else self.frozen_step
+
+    @property
+    def identity(self) -> list[int] | None:
+        """What the parts of one federated model have in common. None for any other model."""
+        return None if self.federation is None else [self.federation, self.shared_step]
 
 
 @dataclass(frozen=True)

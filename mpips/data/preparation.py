@@ -50,8 +50,16 @@ class Prepared:
         """Identify the rows of each part, so that a resume notices if they have changed. Periods have their own."""
         if self.by_periods:
             return {}
+        return {name: rows.fingerprint for name, rows in self.parts.items()}
+
+    @property
+    def parts(self) -> dict[str, RowSet]:
+        """The parts that the job has."""
         parts = {"train": self.train, "valid": self.valid, "test": self.test}
-        return {name: rows.fingerprint for name, rows in parts.items() if rows}
+        return {name: rows for name, rows in parts.items() if rows}
+
+    def with_parts(self, parts: Mapping[str, RowSet]) -> "Prepared":
+        return dataclasses.replace(self, train=parts["train"], valid=parts.get("valid"), test=parts.get("test"))
 
 
 @dataclass(frozen=True)

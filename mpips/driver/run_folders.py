@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from mpips.checkpoint import folders
+from mpips.checkpoint import folders, privacy
 from mpips.comm import cleanup
 from mpips.comm.world import World
 from mpips.data.cache.folder import UnwritableCache
@@ -33,7 +33,7 @@ def choose_run_folder(job: JobSource, out: str | os.PathLike[str] | None, *, res
 
 def check_free_or_resumed(folder: Path, *, resume: bool) -> None:
     """Raise if the folder holds a run's files, unless that run has begun to train and is being resumed."""
-    has_begun = (folder / "metrics.jsonl").exists() or bool(folders.steps_in(folder))
+    has_begun = any((folder / name).exists() for name in ("metrics.jsonl", privacy.FOLDER)) or folders.steps_in(folder)
     if not (resume and has_begun):
         run_folder.check_unused(folder)
 

@@ -50,8 +50,8 @@ def train(
         return folder.absolute()
 
     run = world.from_first(choose_folder, "the run's folder")
-    if party and restarts:
-        # The other parties may have been launched anew, so every restart agrees on a new task with them.
+    if restarts and party_of(loaded[0]):
+        # The other parties may have been launched anew, or be done. So every restart makes its task anew.
         launching.launch_with_restarts(lambda is_restart: _make_task(jobs, run, resume=resume or is_restart), restarts)
         return run
 

@@ -17,6 +17,7 @@ _PRIVATE_KEYS = ("private_key", "secret_file", "listen")
 """The keys of a party that no other party's job gets."""
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9_.-]{1,253})):(?P<port>[0-9]{1,5})")
 _LARGEST_PORT = 65535
+_DELTA = 1e-6
 
 
 def checked_name(name: str) -> str:
@@ -106,8 +107,37 @@ class Party(Contact):
 class FederationSettings(Section):
     """For a job with `[parties]`."""
 
-    defense: Literal["none", "max_norm", "gaussian"] = "max_norm"
-    """The noise that the party with the label adds to the gradients that it sends back."""
+    defense: Literal["none", "max_norm", "gaussian", "private_labels", "private_sums"] = "max_norm"
+    """What the party with the label does to hide it. `max_norm` and `gaussian` add noise to the gradients, which does
+    not hide labels. The other parties learn only from flipped labels with `private_labels`, and only from noisy sums
+    of labels with `private_sums`. See [Privacy](privacy.md)."""
+    epsilon: Annotated[float, Field(ge=0.01, le=20)] | None = None
+    """The budget ε of `private_labels` or `private_sums`, which require it. Less hides more."""
+    delta: Annotated[float, Field(ge=1e-12, le=0.01)] | None = Field(
+        default_factory=lambda given: _DELTA if given.get("defense") == "private_sums" else None
+    )
+    """The budget δ of `private_sums`: 1e-6 by default."""
+
+    @model_validator(mode="after")
+    def _budget_takes_effect(self) -> Self:
+        if self.is_private and self.epsilon is None:
+            raise ValueError(f'the defense "{self.defense}" needs a budget; set epsilon, such as 1.0')
+        if not self.is_private and self.epsilon is not None:
+            raise ValueError('epsilon has no effect unless defense is "private_labels" or "private_sums"')
+        if self.defense != "private_sums" and self.delta is not None:
+            raise ValueError('delta has no effect unless defense is "private_sums"; remove it')
+        if self.defense == "private_sums" and self.delta is None:
+            raise ValueError('the defense "private_sums" needs a delta; leave the key out for its default')
+        return self
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the other parties learn from one release, and the run has two phases."""
+        return self.defense in ("private_labels", "private_sums")
+
+    @property
+    def adds_gradient_noise(self) -> bool:
+        return self.defense in ("max_norm", "gaussian")
 
 
 class PartyJob(Job):
@@ -124,6 +154,17 @@ class PartyJob(Job):
     def _mode_is_sync(self) -> Self:
         if self.train.mode == "async":
             raise ValueError('train.mode = "async" cannot be used with parties, which must take each step together')
+        return self
+
+    @model_validator(mode="after")
+    def _private_labels_are_yes_or_no(self) -> Self:
+        if not self.federation.is_private:
+            return self
+        reason = f'cannot be used with the defense "{self.federation.defense}", which hides only yes/no labels'
+        if any(self.train.loss_of(label) == "mse" for label in self.data.label):
+            raise ValueError(f'train.loss = "mse" {reason}')
+        if self.data.soft_labels:
+            raise ValueError(f"data.soft_labels {reason}")
         return self
 
     @property

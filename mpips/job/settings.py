@@ -107,7 +107,7 @@ class TrainSettings(Section):
     by more steps than this (by default, only `drain_steps` limits the lead)."""
     group_rows: Count | None = None
     """Rows in a group. A group always stays on one rank, and batch norm takes its statistics over a group. Default:
-    16, or 64 with batch norm or a federation's defense, or 256 with an in-batch softmax."""
+    16, or 64 with batch norm or noise on a federation's gradients, or 256 with an in-batch softmax."""
     drain_steps: Count = 1000
     """Steps between sync points, where prefetch drains and all ranks meet. Each epoch's end is a sync point too. In
     sync mode with staleness, evaluations, checkpoints and stops wait for the next sync point. In async mode, stops

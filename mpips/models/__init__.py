@@ -1,5 +1,5 @@
 """The built-in models, and finding the one that a job names."""
 
-from mpips.models.loading import BUILT_IN, build
+from mpips.models.loading import BUILT_IN, build, with_defaults
 
-__all__ = ["BUILT_IN", "build"]
+__all__ = ["BUILT_IN", "build", "with_defaults"]

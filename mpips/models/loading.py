@@ -52,10 +52,19 @@ def build(settings: ModelSettings, schema: Schema, owners: PartyColumns | None =
         defaults = _checked_defaults(function, settings.arguments)
         graph = trace(function, schema, settings.arguments, owners)
         _check_in_batch_softmax(graph, is_federated=owners is not None)
+    return graph, _filled(settings, defaults)
 
+
+def with_defaults(settings: ModelSettings) -> ModelSettings:
+    """Return the settings as `build` does, without tracing the model."""
+    with _reporting_mistakes(settings):
+        return _filled(settings, _checked_defaults(_function_of(settings), settings.arguments))
+
+
+def _filled(settings: ModelSettings, defaults: dict[str, object]) -> ModelSettings:
     arguments = defaults | settings.arguments
     recorded = {key: value for key, value in arguments.items() if _fits_job_file(value)}
-    return graph, ModelSettings(name=settings.name, **recorded)
+    return ModelSettings(name=settings.name, **recorded)
 
 
 def _check_in_batch_softmax(graph: Graph, *, is_federated: bool) -> None:

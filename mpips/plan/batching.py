@@ -46,7 +46,7 @@ def _group_rows(model: Graph, job: Job) -> int:
         return _negatives_group_rows(job)
     has_batch_norm = bool(model.of_kind("batch_norm"))
     # A defense hides a row among its group. In a small group, a row's own gradient too often sets the noise's scale.
-    has_defense = isinstance(job, PartyJob) and job.federation.defense != "none"
+    has_defense = isinstance(job, PartyJob) and job.federation.adds_gradient_noise
     default = _LARGE_GROUP_ROWS if has_batch_norm or has_defense else _SMALL_GROUP_ROWS
     group_rows = job.train.group_rows or default
     if has_batch_norm and min(job.train.batch_size, group_rows) < 2:

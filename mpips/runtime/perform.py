@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
@@ -21,8 +22,9 @@ from mpips.runtime.loop.score import Deliver
 from mpips.runtime.loop.time_steps import time_steps
 from mpips.runtime.loop.train import TrainingParts, train
 from mpips.runtime.parties import joining
+from mpips.runtime.parties.phases import perform_phases
 from mpips.runtime.rank import Rank
-from mpips.runtime.tasks import AnyTask, Joint, Score, Task, TimeSteps, Train
+from mpips.runtime.tasks import AnyTask, Joint, Phases, Score, Task, TimeSteps, Train
 
 _SPIN_SECONDS_ON_OWN_CORE = 0.02
 """A rank that shares its core with no other can poll for longer before it sleeps."""
@@ -39,10 +41,17 @@ def perform(task: AnyTask, world: World, deliver: Deliver) -> Metrics | None:
     core_share = world.broadcast(cores.shares(available), _STARTING)[world.rank]
 
     def perform_one(own_task: Task, own_world: World, connect: joining.Connect | None) -> Metrics | None:
-        metrics = _perform(own_task, own_world, deliver, core_share, connect)
-        if own_task.roles.device(own_world.rank) == "gpu":
-            devices.release_gpu_memory()
-        return metrics
+        def perform_with(part: Task, coordinator_for: joining.CoordinatorFor) -> Metrics | None:
+            metrics = _perform(part, own_world, deliver, core_share, coordinator_for)
+            if part.roles.device(own_world.rank) == "gpu":
+                devices.release_gpu_memory()
+            return metrics
+
+        if isinstance(own_task, Phases):
+            perform_phases(own_task, own_world, connect, perform_with)
+            return None
+        with contextlib.ExitStack() as stack:
+            return perform_with(own_task, partial(joining.open_coordinator, own_world, own_task, connect, stack))
 
     if isinstance(task, Joint):
         return joining.perform_jointly(task, world, perform_one)
@@ -51,7 +60,7 @@ def perform(task: AnyTask, world: World, deliver: Deliver) -> Metrics | None:
 
 def train_alone(task: Train, coordinator: Coordinator) -> None:
     """Train a task of one rank in this process, under the caller's coordinator."""
-    _perform(task, World(), lambda scores: None, core_share=1, connect=None, coordinator=coordinator)
+    _perform(task, World(), lambda scores: None, core_share=1, coordinator_for=lambda plan: coordinator)
 
 
 def _perform(
@@ -59,8 +68,7 @@ def _perform(
     world: World,
     deliver: Deliver,
     core_share: float,
-    connect: joining.Connect | None,
-    coordinator: Coordinator | None = None,
+    coordinator_for: joining.CoordinatorFor,
 ) -> Metrics | None:
     job = restored(task.job)
     training = isinstance(task, Train)
@@ -73,7 +81,7 @@ def _perform(
     with threadpool_limits(threads), contextlib.ExitStack() as stack:
         if world.size > 1:
             stack.enter_context(jit.showing_life(world.watch.poke))  # No chore of a poke calls a kernel.
-        coordinator = coordinator or joining.open_coordinator(world, task, job, plan, connect, stack)
+        coordinator = joining.own_coordinator(world, plan, coordinator_for)
         seed = joining.initial_seed(world, job) if training else 0
         rank = Rank(world, job, plan, task, coordinator, seed=seed, threads=threads)
         if isinstance(task, Score):

@@ -10,6 +10,7 @@ from typing import Any, Self
 from mpips.checkpoint.header import Progress
 from mpips.checkpoint.origins import Origin
 from mpips.data import Prepared, RowSet, Transforms
+from mpips.data.cache.folder import Cache
 from mpips.data.periods.reading import Period
 from mpips.federation.lifeline import Lifeline
 from mpips.job.parties import restored
@@ -26,6 +27,8 @@ class Agreement:
     overlap: Mapping[str, object]
     """The counts of shared keys, for the summary."""
     lifeline: Lifeline = field(default_factory=Lifeline, compare=False)
+    privacy: Mapping[str, float] | None = field(default=None, kw_only=True)
+    """Under a private defense, the epsilon and delta that have been spent, for the summary."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,10 @@ class Start:
     source_progress: Progress
     """That of the warm start's checkpoint, or empty."""
 
+    def noting(self, **fields: Any) -> Self:
+        """Return the start with these fields of its progress changed."""
+        return dataclasses.replace(self, progress=dataclasses.replace(self.progress, **fields))
+
 
 @dataclass(frozen=True)
 class Train(Task):
@@ -115,6 +122,15 @@ class Train(Task):
     start: Start | None
     """None if the run is to be resumed, and cannot begin again."""
     periods: Periods | None = None
+    stands_for: "Train | None" = field(default=None, kw_only=True)
+    """For a phase that trains a variant of a party's graph, the task with that graph and with the party's own rows."""
+    ends_launch: bool = field(default=True, kw_only=True)
+    """If not, a request to stop that comes too late for this task is left for the next one."""
+
+    @property
+    def recorded(self) -> "Train":
+        """The task whose graph, transforms and rows the checkpoints describe."""
+        return self.stands_for or self
 
     def resuming(self) -> Self:
         return dataclasses.replace(self, resume=True)
@@ -168,6 +184,20 @@ class Score(Task):
     @property
     def row_sets(self) -> list[RowSet]:
         return [self.rows]
+
+
+@dataclass(frozen=True)
+class Phases(Task):
+    """What a party has left to do of a run with a private defense. The graph and the transforms are its own."""
+
+    run: Path
+    cache: Cache
+    first: Train | None = None
+    """None at a party that has no part in phase one."""
+    handover: Mapping[str, RowSet] | None = None
+    """The shared rows by part, unless the party with the label has their cuts already."""
+    second: Train | None = None
+    """Only the party with the label has a phase two. Its rows still lack the cuts."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def agree_on_plan(channel: Channel, job: PartyJob, own_schema: Schema) -> Agreed
     refuse_idle_table_settings(whole_graph, job, might_match)
 
     own_graph = division.part_of(job.party)
-    tables = _table_settings_for(own_graph, job)
+    tables = table_settings_for(own_graph, job)
     checkpoint = _checkpoint_settings_for(own_graph, whole_graph, job)
     job = job.model_copy(update={"model": model_settings, "tables": tables, "checkpoint": checkpoint})
     job = terms.settle_batches(channel, job, batch_layout(whole_graph, job))
@@ -86,7 +86,7 @@ def agree_on_plan(channel: Channel, job: PartyJob, own_schema: Schema) -> Agreed
     return AgreedPlan(job, plan)
 
 
-def _table_settings_for(graph: Graph, job: PartyJob) -> Tables:
+def table_settings_for(graph: Graph, job: PartyJob) -> Tables:
     """Return the job's [tables] without the sections that match no table of `graph`."""
     sections = job.as_dict()["tables"]
     for pattern in job.tables.patterns:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mpips import data
+from mpips.checkpoint.privacy import PrivacyFolder
 from mpips.data.cache.folder import Cache
 from mpips.data.cache.party_keys import keys_of
 from mpips.data.columns.request import FIRST_ID_RULE, ParseRequest
 from mpips.driver import train_task
-from mpips.driver.parties import party_plans, party_secrets
+from mpips.driver.parties import party_plans, party_secrets, private_checks, private_tasks
 from mpips.driver.saved.saved_model import SavedModel
 from mpips.driver.saved.score_task import ScoreInput, ScoreTask
 from mpips.errors import require
@@ -63,11 +64,18 @@ def training_task(jobs: Sequence[PartyJob], run: Path, *, resume: bool) -> AnyTa
         if resume:
             party_secrets.check_unchanged(job, run / job.party)
     parsed_by_party = {job.party: party_plans.parse(job, run / job.party if resume else None) for job in jobs}
+    for job in jobs:
+        private_checks.check_defense(job, parsed_by_party[job.party], run / job.party)
+    if PrivacyFolder(run / jobs[0].party).is_handed_over:
+        remaining = private_tasks.after_handover(jobs, parsed_by_party, run)
+        return _as_one_task(remaining) if remaining else None
+
     data_by_party = {}
     for party, parsed in parsed_by_party.items():
         data_by_party[party] = _TrainingData(parsed, _read_keys(party, parsed), logs_overlap=party == jobs[0].party)
+    private_checks.check_rows_flipped_once(jobs[0], data_by_party[jobs[0].party].keyed)
 
-    def talk(job: PartyJob, channel: Channel) -> tasks.Train | None:
+    def talk(job: PartyJob, channel: Channel) -> tasks.Task | None:
         return _agree_on_training(channel, job, data_by_party[job.party], run / job.party, resume=resume)
 
     if len(jobs) > 1:
@@ -88,7 +96,7 @@ def _read_keys(party: str, parsed: data.Parsed) -> dict[str, KeyedRows]:
 
 def _agree_on_training(
     channel: Channel, job: PartyJob, own_data: _TrainingData, folder: Path, *, resume: bool
-) -> tasks.Train | None:
+) -> tasks.Task | None:
     """Hold one party's side of the conversation. Return its task, or None if the run is over for all parties."""
     purpose = {"the command": "train", **_terms_on_keys(own_data.parsed.request)}
     job, label_hello = terms.introduce(channel, job, purpose)
@@ -96,14 +104,19 @@ def _agree_on_training(
 
     parts: dict[str, data.RowSet] = {}
     overlaps = {}
+    row_numbers = {}
     for file_part in ["train", *label_hello.parts_from_files]:
         aligned = _align_files(channel, job, own_data, file_part, label_hello, folder)
         if own_data.logs_overlap:
             log.info(f"Overlap of the {file_part} files: {_describe_overlap(aligned.overlap)}")
         parts.update(aligned.parts)
         overlaps[file_part] = aligned.overlap
+        row_numbers[file_part] = aligned.row_numbers
 
     planned = train_task.PlannedJob(job, own_data.parsed.fitted(parts), plan)
+    if job.federation.is_private:
+        own_run = private_tasks.PrivateRun(job, planned, own_data.parsed, folder)
+        return private_tasks.agree_on_phases(channel, own_run, Agreement(label_hello.nonce, overlaps), row_numbers)
     with party_plans.naming_party(job.party):
         training = train_task.task_for(planned, folder, resume=resume)
     if terms.unanimous(channel, "whether the run is over", training.is_over):
@@ -169,7 +182,7 @@ def _agree_on_scoring(
     purpose = {
         "the command": "predict" if predict else "evaluate",
         "the run's number": str(header.progress.federation),
-        "the checkpoint's step": str(header.progress.step),
+        "the checkpoint's step": str(header.progress.shared_step),
     }
     job, label_hello = terms.introduce(channel, job, purpose)
     job = terms.settle_batches(channel, job, batch_layout(Graph.from_json(header.graph), job))

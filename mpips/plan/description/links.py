@@ -13,7 +13,12 @@ from mpips.plan.stages import Link
 _INPUT_NAMES = {"dense": "dense features"}
 _LOOKUP_INPUT_NAMES = {"index": "ids", "ends": "list ends", "weights": "list weights"}
 _MOST_COLUMNS_NAMED = 3
-_NOISE_NOTES = {"none": "", "max_norm": ", with max-norm noise", "gaussian": ", with Gaussian noise"}
+_NOISE_NOTES = {
+    "none": "",
+    "max_norm": ", with max-norm noise",
+    "gaussian": ", with Gaussian noise",
+    "private_labels": ", from flipped labels",
+}
 
 
 def boundaries(plan: Plan, sizes: StepSizes) -> list[BoundaryDescription]:
@@ -36,6 +41,8 @@ def boundaries(plan: Plan, sizes: StepSizes) -> list[BoundaryDescription]:
 def crossings(plan: Plan, job: PartyJob) -> list[CrossingDescription]:
     """Describe every tensor that a party sends to another or gets from one: the cuts, and then their gradients."""
     links = stages.crossings(plan.train.stages)
+    if job.federation.defense == "private_sums":
+        links = [link for link in links if link.needed_by == Kind.FORWARD]
     links.sort(key=lambda link: (link.needed_by != Kind.FORWARD, link.cut))
     return [_crossing(plan, job, link) for link in links]
 

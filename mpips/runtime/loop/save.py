@@ -8,13 +8,14 @@ from mpips.checkpoint import chains, files, folders, lock
 from mpips.checkpoint.header import Header, Parent, Progress, ShardFile
 from mpips.checkpoint.writing import write_model, write_shard
 from mpips.comm.world import World
-from mpips.data import Transforms
 from mpips.errors import Error, RunError
+from mpips.graph.graph import Graph
 from mpips.job.settings import Job
 from mpips.plan.plan import Plan
 from mpips.runtime.coordinator import Coordinator
 from mpips.runtime.dense.saving import streamed_arrays
 from mpips.runtime.state import ModelState
+from mpips.runtime.tasks import Train
 
 log = logging.getLogger("mpips")
 _WHAT = "the checkpoint"
@@ -28,16 +29,16 @@ class Saver:
         state: ModelState,
         job: Job,
         plan: Plan,
-        transforms: Transforms,
-        run: Path,
+        task: Train,
     ) -> None:
         self._world = world
         self._coordinator = coordinator
         self._state = state
         self._job = job
         self._plan = plan
-        self._transforms = transforms
-        self._run = run
+        self._graph = Graph.from_json(task.graph).to_json(initial_values=False)
+        self._transforms = task.transforms
+        self._run = task.run
         self._last_step: int | None = None
         """The step of the checkpoint that the shards' records of changes start from."""
 
@@ -113,8 +114,8 @@ class Saver:
         """Rank 0 writes model.h5, while the owners of the dense parameters send it their slices."""
         with streamed_arrays(self._world, self._plan, self._state.dense.saved, _WHAT) as dense:
             if self._world.rank == 0:
-                graph = self._plan.model.to_json(initial_values=False)
-                header = Header(self._job.as_dict(), graph, self._transforms.to_json(), progress, shard_files, parent)
+                transforms = self._transforms.to_json()
+                header = Header(self._job.as_dict(), self._graph, transforms, progress, shard_files, parent)
                 write_model(draft, header, dense)
 
     def _finish(self, step: int, protected_steps: Collection[int | None]) -> None:

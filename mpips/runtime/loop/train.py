@@ -101,7 +101,7 @@ class _Loop:
         self._restorer = Restorer(world, coordinator, parts.state, task.run)
         self._validator = Validator(world, coordinator, parts.scorer, settings, plan.model, task.run)
         self._period_scorer = PeriodScorer(world, plan, task.transforms, parts.scorer, parts.state.shard)
-        self._saver = Saver(world, coordinator, parts.state, job, plan, task.transforms, task.run)
+        self._saver = Saver(world, coordinator, parts.state, job, plan, task.recorded)
         self._meter = Meter(world)
 
     @property
@@ -185,7 +185,8 @@ class _Loop:
                     "Add --resume to go on."
                 )
 
-        signals.stop_requested.clear()
+        if self._task.ends_launch:
+            signals.stop_requested.clear()
         self._world.from_first(report, "the summary")
 
     def _resume(self) -> Progress | None:
@@ -195,7 +196,7 @@ class _Loop:
 
     def _begin_run(self) -> Progress:
         self._parts.items.forget()
-        progress = self._restorer.start(self._task.start, self._task.data)
+        progress = self._restorer.start(self._task.start, self._task.recorded.data)
         if self._task.periods:
             progress.inherited_periods = list(self._task.periods.inherited)
         return progress

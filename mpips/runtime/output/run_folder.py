@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mpips.checkpoint import files
+from mpips.checkpoint import files, privacy
 from mpips.errors import JobError, RunError
 from mpips.metrics.tally import Tally
 
-_OWN_FILES = ("job.toml", "metrics.jsonl", "summary.json", "checkpoints")
+_OWN_FILES = ("job.toml", "metrics.jsonl", "summary.json", "checkpoints", privacy.FOLDER)
 
 
 def check_unused(run: Path) -> None:

@@ -16,7 +16,8 @@ from mpips.job.parties import PartyJob
 from mpips.plan.plan import Pass, Plan
 from mpips.runtime.coordinator import Coordinator, SyncDecision
 from mpips.runtime.parties.guard import Guard
-from mpips.runtime.parties.relay import Relay, allow_cuts
+from mpips.runtime.parties.leakage import Leakage
+from mpips.runtime.parties.relay import OnCut, Relay, allow_cuts
 from mpips.runtime.tasks import Agreement
 
 _NUMBERS = TypeAdapter(tuple[int, ...])
@@ -29,25 +30,45 @@ _UNDEFINED = -1
 """In place of a verdict."""
 
 
+def greet(channel: Channel, world: World, agreement: Agreement) -> None:
+    """Wait for every party's rank 0, and check that all are from the launches that made the agreement."""
+    channel.idle = world.watch.poke
+    channel.timeout = world.watch.timeout
+    if set(channel.share(RANK_GREETING, (agreement.nonce,), _NUMBERS).values()) != {(agreement.nonce,)}:
+        raise out_of_step()
+
+
+def party_summary(party: str, agreement: Agreement, leakage: Leakage | None) -> dict[str, object]:
+    return {"party": party, "overlap": agreement.overlap, "privacy": agreement.privacy, "leakage": leakage}
+
+
 class Gateway(Coordinator):
     """Every party's gateway gets the same calls in the same order."""
 
     def __init__(
-        self, channel: Channel, world: World, job: PartyJob, plan: Plan, agreement: Agreement, *, training: bool
+        self,
+        channel: Channel,
+        world: World,
+        job: PartyJob,
+        plan: Plan,
+        agreement: Agreement,
+        *,
+        training: bool,
+        on_cut: OnCut | None = None,
     ) -> None:
         self._channel = channel
         self._world = world
         self._plan = plan
         self._agreement = agreement
         self._has_label = job.party == job.label_party
-        self._guard = Guard(job, plan.batches) if training and self._has_label else None
+        sends_true_gradients = training and self._has_label and not job.federation.is_private
+        self._guard = Guard(job, plan.batches) if sends_true_gradients else None
+        self._on_cut = on_cut
         self._passed_over: list[Checkpoint] = []
         """This party's checkpoints that some party could not resume from."""
 
         allow_cuts(channel, plan)
-        channel.idle = world.watch.poke
-        if not self._all_say_the_same(RANK_GREETING, agreement.nonce):
-            raise out_of_step()
+        greet(channel, world, agreement)
 
     # Starting a run.
 
@@ -86,16 +107,18 @@ class Gateway(Coordinator):
             )
 
     def begin_run(self, progress: Progress, source: Progress) -> Progress:
-        if not self._all_say_the_same("its warm start", source.step, source.federation or _NO_RUN):
+        if not self._all_say_the_same("its warm start", source.shared_step, source.federation or _NO_RUN):
             raise JobError(
                 "checkpoint.warm_start must give all parties their parts of one checkpoint, or none of them."
             )
-        return dataclasses.replace(progress, federation=self._agreement.nonce)
+        return dataclasses.replace(progress, federation=progress.federation or self._agreement.nonce)
 
     # During a run.
 
     def crossing(self, pass_: Pass) -> Relay:
-        return Relay(self._channel, self._world, self._plan, pass_, self._guard, has_label=self._has_label)
+        return Relay(
+            self._channel, self._world, self._plan, pass_, self._guard, self._on_cut, has_label=self._has_label
+        )
 
     def agree_at_sync_point(self, wish: SyncDecision) -> SyncDecision:
         saves, stops, strides = zip(*self._share("its wishes", *wish), strict=True)
@@ -117,7 +140,7 @@ class Gateway(Coordinator):
 
     def summary(self) -> dict[str, object]:
         leakage = self._guard.leakage() if self._guard else None
-        return {"party": self._channel.party, "overlap": self._agreement.overlap, "leakage": leakage}
+        return party_summary(self._channel.party, self._agreement, leakage)
 
     def _share(self, topic: str, *numbers: int) -> list[tuple[int, ...]]:
         """Tell the other parties some numbers, and return each party's."""

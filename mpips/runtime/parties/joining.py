@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from mpips.comm import parent
+from mpips.comm import parent, signals
 from mpips.comm.world import World
 from mpips.errors import Stopped
 from mpips.federation import connecting
@@ -13,7 +13,7 @@ from mpips.federation.channel import Channel
 from mpips.federation.credentials import seed_for
 from mpips.federation.lifeline import Lifeline
 from mpips.federation.streams import RankStream
-from mpips.job.parties import PartyJob
+from mpips.job.parties import PartyJob, restored
 from mpips.job.settings import Job
 from mpips.metrics.tally import Metrics
 from mpips.plan.plan import Plan
@@ -23,28 +23,33 @@ from mpips.runtime.tasks import Joint, Task, Train
 
 Connect = Callable[[PartyJob], Channel]
 """Opens a party's channel to the others in the same launch."""
+CoordinatorFor = Callable[[Plan], Coordinator]
+"""Makes rank 0's coordinator for a task, given the task's plan."""
 
 _WHAT = "the other parties"
 
 log = logging.getLogger("mpips")
 
 
+def own_coordinator(world: World, plan: Plan, coordinator_for: CoordinatorFor) -> Coordinator:
+    """All ranks call this. Only rank 0's coordinator counts, so the others get a plain one."""
+    return world.together(lambda: coordinator_for(plan) if world.rank == 0 else Coordinator(), _WHAT)
+
+
 def open_coordinator(
-    world: World, task: Task, job: Job, plan: Plan, connect: Connect | None, stack: contextlib.ExitStack
+    world: World, task: Task, connect: Connect | None, stack: contextlib.ExitStack, plan: Plan
 ) -> Coordinator:
-    """All ranks call this. A party's rank 0 gets a gateway, whose channel `stack` closes.
+    """Return rank 0's coordinator. A party gets a gateway, whose channel `stack` closes."""
+    job = restored(task.job)
+    if not isinstance(job, PartyJob) or task.agreement is None:
+        return Coordinator()
+    channel = stack.enter_context(open_channel(world, task, job, connect))
+    return Gateway(channel, world, job, plan, task.agreement, training=isinstance(task, Train))
 
-    Without `connect`, the other parties were launched apart, and are reached over TLS.
-    """
 
-    def open_own() -> Coordinator:
-        if world.rank != 0 or not isinstance(job, PartyJob) or task.agreement is None:
-            return Coordinator()
-        opened = connect(job) if connect else _connect_apart(job, world, task.lifeline)
-        stack.enter_context(opened)
-        return Gateway(opened, world, job, plan, task.agreement, training=isinstance(task, Train))
-
-    return world.together(open_own, _WHAT)
+def open_channel(world: World, task: Task, job: PartyJob, connect: Connect | None) -> Channel:
+    """Open rank 0's channel. Without `connect`, the other parties were launched apart, and are reached over TLS."""
+    return connect(job) if connect else _connect_apart(job, world, task.lifeline)
 
 
 def _connect_apart(job: PartyJob, world: World, lifeline: Lifeline) -> Channel:
@@ -86,7 +91,10 @@ def perform_jointly(
                 result = perform(task, own_party, partial(_connect_within, joint, all_parties))
             except Stopped as error:
                 stopped = error
-        all_parties.together(stop_together, _WHAT)
+        # A party that has ended may wait long for another's phase two, which is the one to act on a signal.
+        with signals.stopping_on(*signals.ALL):
+            all_parties.together(stop_together, _WHAT)
+        signals.stop_requested.clear()
         return all_parties.broadcast(result, _WHAT)
 
 

@@ -18,6 +18,9 @@ from mpips.runtime import tags
 from mpips.runtime.parties.guard import Guard
 from mpips.runtime.steps import Step
 
+OnCut = Callable[[int, bytes], None]
+"""Is given a cut's number, and the next rows of it that have arrived."""
+
 _STEPS_UNDER_WAY = 3
 """A sender is at most one step ahead of the receiver's rank 0, which is at most one ahead of its other ranks."""
 
@@ -66,13 +69,22 @@ class Relay:
     """
 
     def __init__(
-        self, channel: Channel, world: World, plan: Plan, pass_: Pass, guard: Guard | None, *, has_label: bool
+        self,
+        channel: Channel,
+        world: World,
+        plan: Plan,
+        pass_: Pass,
+        guard: Guard | None,
+        on_cut: OnCut | None,
+        *,
+        has_label: bool,
     ) -> None:
         self._channel = channel
         self._messages = world.messages
         self._watch = world.watch
         self._plan = plan
         self._guard = guard
+        self._on_cut = on_cut
         self._has_label = has_label
         routes = _routes(channel, plan, pass_)
         self._outgoing = [route for route in routes if route.link.target == BORDER]
@@ -159,6 +171,8 @@ class Relay:
                 values = np.frombuffer(content, self._plan.types.computed).reshape(shape)
             except ValueError:
                 raise route.peer.malformed(f"{len(content):,} bytes are not a micro-batch of cut {route.cut}") from None
+            if self._on_cut:
+                self._on_cut(route.cut, content)
             target = self._plan.roles.rank_of(route.link.target, due.micro_batch)
             self._delivering.append(self._messages.send(target, tags.of_link(route.link.number), values))
         if route.due:
