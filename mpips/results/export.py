@@ -124,7 +124,7 @@ def _describe_party(header: Header) -> JsonObject:
     """Return the entries of transforms.json that say whose part this is, and which other parts it fits."""
     if header.party is None:
         return {}
-    return {"party": header.party, "joint_version": f"{header.progress.federation}-{header.progress.step}"}
+    return {"party": header.party, "joint_version": f"{header.progress.federation}-{header.progress.shared_step}"}
 
 
 def _describe_columns(transforms: Transforms) -> JsonObject:

@@ -23,6 +23,8 @@ LIVELY = {"tables.init_std": 0.3, "optimizer.dense.lr": 0.02, "train.dtype": "fl
 WIDE = {"model.hidden": [12, 8], "model.top": [8]}
 DEFENSES = {
     "max_norm": {"federation.defense": "max_norm"},
+    "private_labels": {"federation.defense": "private_labels", "federation.epsilon": 2.0},
+    "private_sums": {"federation.defense": "private_sums", "federation.epsilon": 2.0},
 }
 
 
