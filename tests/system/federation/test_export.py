@@ -62,14 +62,21 @@ def check(split, tmp_path):
     return compare
 
 
+@pytest.mark.parametrize("defense", ["private_labels", "private_sums"])
+def test_a_frozen_host_fits_every_step_of_the_guest(check, tmp_path, defense):
+    """The guest's step depends on the true labels, so nothing that a host sees may tell it."""
+    parts = check(WIDE | DEFENSES[defense] | {"checkpoint": {"every_steps": 4, "keep": 9}})
+    mpips.Run(folders.folder_of(tmp_path / "run/guest", 4)).export(tmp_path / "earlier")
+    earlier = Part(tmp_path / "earlier")
+    assert earlier.spec["step"] < parts["guest"].spec["step"]
+    assert earlier.spec["joint_version"] == parts["host"].spec["joint_version"]
+
+
 @pytest.mark.parametrize("defense", DEFENSES)
-def test_each_defense(check, defense):
-    check(WIDE | DEFENSES[defense])
-
-
-def test_three_parties_with_two_labels_and_nothing_of_each_other(check, tmp_path):
+def test_three_parties_with_two_labels_and_nothing_of_each_other(check, tmp_path, defense):
     labels = {"parties.guest.data.label": ["click", "buy"]}
-    parts = check(WIDE | labels | {"model.batch_norm": True, "model.dropout": 0.1}, THREE)
+    layers = {"model.batch_norm": True, "model.dropout": 0.1}
+    parts = check(WIDE | DEFENSES[defense] | labels | layers, THREE)
     assert parts["guest"].spec["receives"] == {"host": {"cut_0": [8]}, "shop": {"cut_1": [8]}}
     assert parts["shop"].spec["sends"] == {"cut_1": [8]}
 
