@@ -20,9 +20,11 @@ from mpips.federation.privacy.budget import Budget, noise_deviation
 from mpips.federation.privacy.cells import Cells
 from mpips.federation.privacy.elgamal import Ciphertext
 from mpips.federation.privacy.rows import Read, batches
+from mpips.federation.progress import show_progress
 from mpips.federation.threads import ChannelThreads
 
 ROWS_PER_FRAME = 2048
+_WORK = "Adding up encrypted labels"
 _COUNT = TypeAdapter(NonNegativeInt)
 
 
@@ -94,15 +96,18 @@ def _send_labels(channel: Channel, positive: np.ndarray, private_key: elgamal.Pr
     def encrypt(labels: Sequence[bool]) -> bytes:
         return elgamal.to_bytes(private_key.encrypt(label) for label in labels)
 
+    rows = positive.shape[1]
     for peer in channel.peers.values():
         peer.send(FrameKind.SUMS, private_key.public_key)
     with ChannelThreads(channel) as threads:
-        for start in range(0, positive.shape[1], ROWS_PER_FRAME):
+        for start in range(0, rows, ROWS_PER_FRAME):
+            show_progress(_WORK, start, rows)
             for labels in positive[:, start : start + ROWS_PER_FRAME]:
                 content = b"".join(threads.results(threads.start(encrypt, labels.tolist())))
                 for peer in channel.peers.values():
                     peer.send(FrameKind.SUMS, content)
                 _wait_for_all_parties(channel)
+    show_progress(_WORK, rows, rows)
 
 
 def _receive_request(channel: Channel, peer: Peer) -> _Request:
@@ -146,13 +151,15 @@ def add_labels(channel: Channel, cells: Cells, read: Read, rows: int, label_coun
     fingerprint = hashlib.sha3_256(noise.derive_key(key, "cells"))
     try:
         with ChannelThreads(channel) as threads:
-            for batch in batches(read, rows, ROWS_PER_FRAME):
+            for frame, batch in enumerate(batches(read, rows, ROWS_PER_FRAME)):
+                show_progress(_WORK, frame * ROWS_PER_FRAME, rows)
                 numbers = cells.of(batch)
                 fingerprint.update(numbers.astype("<i8").tobytes())
                 for of_label in totals:
                     ciphertexts = _receive_ciphertexts(channel, peer, batch.rows, "its encrypted labels")
                     _wait_for_all_parties(channel)
                     of_label.add(numbers, ciphertexts, threads)
+            show_progress(_WORK, rows, rows)
 
             request = _Request(len(cells.columns), cells.count, fingerprint.hexdigest())
             peer.send(FrameKind.SUMS, _REQUEST.dump_json(request))
