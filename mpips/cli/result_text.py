@@ -25,7 +25,7 @@ def training_outcome(summary: Summary, folder: str) -> str:
         if summary[part]:
             lines.append(f"{part.title()}: {describe(summary[part])}")
     if summary.get("leakage"):
-        lines.append(_leakage_line(summary))
+        lines += _leakage_lines(summary["leakage"])
     lines.append(f"The run is in {folder}")
     return "\n".join(lines)
 
@@ -46,9 +46,22 @@ def _bottleneck_line(summary: Summary) -> str:
     return f"Bottleneck: {ranks}, busy {bottleneck['busy']:.0%} of the time."
 
 
-def _leakage_line(summary: Summary) -> str:
-    aucs = [f"{method} {auc:.2f}" for method, auc in summary["leakage"].items() if method != "rows"]
-    return f"Labels can be read from the gradients sent back with AUC: {', '.join(aucs)} (0.5 is a guess)"
+def _leakage_lines(leakage: Mapping[str, Any]) -> list[str]:
+    lines = []
+    aucs = [f"{method} {leakage[method]:.2f}" for method in ("norm", "cosine", "summed") if method in leakage]
+    if aucs:
+        lines.append(f"Labels can be read from the gradients sent back with AUC: {', '.join(aucs)} (0.5 is a guess)")
+    if "excess" in leakage:
+        lines.append(
+            f"Another party can read training labels with AUC {leakage['trained']:.3f}, and other rows' labels with "
+            f"{leakage['untrained']:.3f}: an excess of {leakage['excess']:.3f} ± {leakage['excess_error']:.3f}"
+        )
+    elif "trained" in leakage:
+        lines.append(
+            f"Another party can read training labels with AUC {leakage['trained']:.3f}. "
+            "Give valid or test rows to see how much of that its own columns tell."
+        )
+    return lines
 
 
 def slice_tables(column: str, by_slice: Mapping[str, dict[str, Any]]) -> list[str]:

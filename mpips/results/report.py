@@ -100,7 +100,10 @@ def _federation_figures(run: RunFiles) -> Iterator[str]:
     leakage = run.summary.get("leakage")
     if leakage:
         table = markup.table(list(leakage), [list(leakage.values())])
-        note = "The AUC with which another party could read labels from its gradients. Guessing gives 0.5."
+        note = (
+            "The AUC with which another party could read labels from all that it holds. Guessing gives 0.5. "
+            "The excess is that of trained rows over untrained rows."
+        )
         yield markup.figure("Label leakage", note, table)
 
 

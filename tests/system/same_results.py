@@ -63,8 +63,10 @@ def results(run):
         lines = [json.loads(line) for line in log.read_text().splitlines()]
         found[f"{party}/losses"] = [(line["step"], line.get("loss"), line.get("valid")) for line in lines]
         summary = json.loads(log.with_name("summary.json").read_text())
-        for key in ("status", "steps", "model_step", "valid", "test", "tables", "boundaries", "leakage"):
+        for key in ("status", "steps", "model_step", "valid", "test", "tables", "boundaries"):
             found[f"{party}/summary/{key}"] = summary.get(key)
+        for key in ("rows", "norm", "cosine", "summed"):
+            found[f"{party}/summary/leakage/{key}"] = (summary.get("leakage") or {}).get(key)
         for file in sorted(max(log.parent.glob("checkpoints/step-*")).glob("*.h5")):
             found |= {f"{party}/{file.name}/{name}": content for name, content in arrays(file).items()}
     return found

@@ -1,5 +1,6 @@
 """The coordinators of a party that trains by itself under a private defense, and what it says to the others."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from mpips.federation import timeouts
 from mpips.federation.channel import Channel
 from mpips.job.parties import PartyJob
 from mpips.runtime.coordinator import Coordinator, SyncDecision
+from mpips.runtime.parties.excess import Leakage
 from mpips.runtime.parties.gateway import greet, party_summary
 from mpips.runtime.tasks import Agreement
 
@@ -64,15 +66,16 @@ class Meeting:
 class Alone(Coordinator):
     """Takes every decision by itself. The party with the label has this one in phase two."""
 
-    def __init__(self, job: PartyJob, agreement: Agreement) -> None:
+    def __init__(self, job: PartyJob, agreement: Agreement, measure_leakage: Callable[[], Leakage] = dict) -> None:
         self._party = job.party
+        self._measure_leakage = measure_leakage
         self._agreement = agreement
 
     def confirm_saved(self, run: Path) -> None:
         confirmation_of(run).touch()
 
     def summary(self) -> dict[str, object]:
-        return party_summary(self._party, self._agreement, leakage=None)
+        return party_summary(self._party, self._agreement, self._measure_leakage())
 
 
 class Fitting(Alone):

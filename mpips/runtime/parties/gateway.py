@@ -15,8 +15,8 @@ from mpips.federation.channel import RANK_GREETING, Channel, out_of_step
 from mpips.job.parties import PartyJob
 from mpips.plan.plan import Pass, Plan
 from mpips.runtime.coordinator import Coordinator, SyncDecision
+from mpips.runtime.parties.excess import Leakage
 from mpips.runtime.parties.guard import Guard
-from mpips.runtime.parties.leakage import Leakage
 from mpips.runtime.parties.relay import OnCut, Relay, allow_cuts
 from mpips.runtime.tasks import Agreement
 
@@ -39,7 +39,7 @@ def greet(channel: Channel, world: World, agreement: Agreement) -> None:
 
 
 def party_summary(party: str, agreement: Agreement, leakage: Leakage | None) -> dict[str, object]:
-    return {"party": party, "overlap": agreement.overlap, "privacy": agreement.privacy, "leakage": leakage}
+    return {"party": party, "overlap": agreement.overlap, "privacy": agreement.privacy, "leakage": leakage or None}
 
 
 class Gateway(Coordinator):
@@ -91,6 +91,8 @@ class Gateway(Coordinator):
         all_loaded = all(answer for (answer,) in self._share(_CHECKPOINT_TOPIC, loaded))
         if not all_loaded:
             self._passed_over.append(checkpoint)
+        elif self._guard:
+            self._guard.meter.load(checkpoint.folder.parent.parent)
         return all_loaded
 
     def resume_warnings(self) -> list[str]:
@@ -132,6 +134,8 @@ class Gateway(Coordinator):
 
     def confirm_saved(self, run: Path) -> None:
         """Wait until every party has the checkpoint that this one has just written."""
+        if self._guard:
+            self._guard.meter.save(run)
         self._share(_CHECKPOINT_TOPIC)
         confirmation_of(run).touch()
 
@@ -139,7 +143,7 @@ class Gateway(Coordinator):
         self._share(_CHECKPOINT_TOPIC)
 
     def summary(self) -> dict[str, object]:
-        leakage = self._guard.leakage() if self._guard else None
+        leakage = self._guard.meter.leakage() if self._guard else None
         return party_summary(self._channel.party, self._agreement, leakage)
 
     def _share(self, topic: str, *numbers: int) -> list[tuple[int, ...]]:

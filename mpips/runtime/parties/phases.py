@@ -28,8 +28,10 @@ from mpips.plan.plan import Plan
 from mpips.runtime import timeouts
 from mpips.runtime.parties import joining
 from mpips.runtime.parties.alone import Alone, Fitting, Meeting
+from mpips.runtime.parties.excess import Leakage
 from mpips.runtime.parties.gateway import Gateway
 from mpips.runtime.parties.relay import OnCut
+from mpips.runtime.parties.release_leakage import release_leakage
 from mpips.runtime.tasks import Agreement, Phases, Score, Task, Train
 
 Perform = Callable[[Task, joining.CoordinatorFor], object]
@@ -157,7 +159,15 @@ def _train_phase_two(task: Phases, second: Train, job: PartyJob, world: World, p
         log.info(f"Phase two: {job.party} trains on the true labels, and sends nothing")
     timeouts.lift(world.watch)
     second = world.from_first(lambda: _with_stored_cuts(task, second, job.train.dtype), "the cuts")
-    perform(second, lambda plan: Alone(job, agreement))
+
+    def measure_leakage() -> Leakage:
+        flipped = None
+        if job.federation.defense == "private_labels":
+            flipped = PrivacyFolder(task.run).flipped_labels()["train"]
+        cut_width = sum(cut_widths(Graph.from_json(task.graph)).values())
+        return release_leakage(second.data, cut_width, flipped)
+
+    perform(second, lambda plan: Alone(job, agreement, measure_leakage))
 
 
 def _with_stored_cuts(task: Phases, second: Train, dtype: str) -> Train:

@@ -84,6 +84,7 @@ class Relay:
         self._watch = world.watch
         self._plan = plan
         self._guard = guard
+        self._is_training = pass_ is plan.train
         self._on_cut = on_cut
         self._has_label = has_label
         routes = _routes(channel, plan, pass_)
@@ -171,6 +172,8 @@ class Relay:
                 values = np.frombuffer(content, self._plan.types.computed).reshape(shape)
             except ValueError:
                 raise route.peer.malformed(f"{len(content):,} bytes are not a micro-batch of cut {route.cut}") from None
+            if self._guard:
+                self._guard.note_cut(route.cut, due.step, due.micro_batch, values, training=self._is_training)
             if self._on_cut:
                 self._on_cut(route.cut, content)
             target = self._plan.roles.rank_of(route.link.target, due.micro_batch)

@@ -149,3 +149,5 @@ def test_a_run_resumes_on_other_layouts(cluster, split):
     )
     np.testing.assert_allclose(resumed.scores, unbroken.scores, rtol=0, atol=1e-9)
     assert len(unbroken.losses) > 5 and resumed.summary["model_step"] == unbroken.summary["model_step"]
+    assert resumed.summary["leakage"] == pytest.approx(unbroken.summary["leakage"], abs=1e-6)
+    assert "excess" in unbroken.summary["leakage"]
