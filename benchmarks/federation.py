@@ -1,4 +1,4 @@
-"""What a second party adds, what each defense costs, and how well labels can still be read from the gradients.
+"""What a second party adds, what noise on the gradients costs, and how well labels can still be read from them.
 
 python -m benchmarks.federation FOLDER
 
@@ -9,30 +9,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import pyarrow.csv
-
 import mpips
+from benchmarks import federation_jobs
 from benchmarks.measuring import spread
 
-METHODS = ("norm", "cosine", "summed")
-
-
-def jobs(folder: Path, cache: str) -> dict[str, dict]:
-    """The host's rows are shuffled, and a tenth of them dropped. Every fifth id is a test row."""
-    guest, host = (pyarrow.csv.read_csv(folder / f"{party}.csv.gz") for party in ("guest", "host"))
-    host = host.take(np.random.default_rng(0).permutation(len(host))[: len(host) * 9 // 10])
-    is_test, common = guest["id"].to_numpy() % 5 == 0, {"key": "id", "dense": "x*", "cache": cache}
-
-    def labeled(kept: np.ndarray) -> dict:
-        return {"train": guest.filter(kept & ~is_test), "test": guest.filter(kept & is_test), "label": "y", **common}
-
-    shared = np.isin(guest["id"].to_numpy(), host["id"].to_numpy())
-    parties = {"guest": {"data": labeled(np.ones(len(guest), bool))}, "host": {"data": {"train": host, **common}}}
-    together = {
-        name: {"parties": parties, "federation": {"defense": name}} for name in ("none", "max_norm", "gaussian")
-    }
-    return {"the guest alone": {"data": labeled(shared), "model": {"name": "split_dnn"}}} | together
+FIGURES = ("norm", "cosine", "summed", "excess")
 
 
 def main() -> None:
@@ -40,16 +21,19 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    print(f"| defense | test AUC | {' | '.join(METHODS)} |\n|---|---|---|---|---|")
+    print(f"| defense | test AUC | {' | '.join(FIGURES)} |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        contestants = jobs(options.folder, f"{scratch}/cache")
+        credit = federation_jobs.credit(options.folder, Path(scratch))
+        contestants = {"the guest alone": federation_jobs.guest_alone(credit)}
+        for defense in ("none", "max_norm", "gaussian"):
+            contestants[defense] = credit | {"federation": {"defense": defense}}
         for name, job in contestants.items():
             summaries = [
-                mpips.train(job, f"{scratch}/{name}-{seed}", {"train.epochs": 10, "train.seed": seed}).summary
+                mpips.train(job, f"{scratch}/{name}-{seed}", {"train.seed": seed}).summary
                 for seed in range(options.seeds)
             ]
             leaks = [
-                spread([each["leakage"][key] for each in summaries]) if "parties" in job else "" for key in METHODS
+                spread([each["leakage"][key] for each in summaries]) if "parties" in job else "" for key in FIGURES
             ]
             print(f"| {name} | {spread([each['test']['auc'] for each in summaries], '.3f')} | {' | '.join(leaks)} |")
 
