@@ -40,7 +40,10 @@ _LETTERS: dict[str, str] = {
 }
 _LEGEND = "F forward, B backward, w weight gradients, u update, r read and request rows, t table work"
 _OVERLAP = "Steps overlap, so a blank at either end may be work on the step before or after."
-_ALSO_CROSSES = "Besides these, only blinded keys and control frames cross: settings, column kinds, counts and steps."
+_ALSO_CROSSES = (
+    "Besides these, only blinded keys and control frames cross: settings, column kinds, counts and steps.\n"
+    "  With private_sums, encrypted labels and their sums cross too, once."
+)
 
 
 def as_text(description: Description) -> str:

@@ -24,6 +24,9 @@ def training_outcome(summary: Summary, folder: str) -> str:
     for part in ("valid", "test"):
         if summary[part]:
             lines.append(f"{part.title()}: {describe(summary[part])}")
+    if summary.get("privacy"):
+        spent = summary["privacy"]
+        lines.append(f"Privacy budget spent: epsilon {spent['epsilon']:.3g}, delta {spent['delta']:.3g}")
     if summary.get("leakage"):
         lines += _leakage_lines(summary["leakage"])
     lines.append(f"The run is in {folder}")

@@ -1,11 +1,13 @@
 """The graphs that the phases of a private defense train. Each is a variant of one party's graph.
 
-A variant has all the parameters and tables of the party's graph, so its checkpoints serve that graph too.
+But for `whitening_cuts`, a variant has all the parameters and tables of its original, so its checkpoints serve both.
 """
 
+import itertools
 import math
+from collections.abc import Callable
 
-from mpips.graph.graph import Graph, Place
+from mpips.graph.graph import Graph, Op, Place
 from mpips.graph.values import ROWS, Value
 
 _READOUT = "<terms>"
@@ -39,9 +41,8 @@ def fitting_terms(model: Graph, places: range) -> Graph:
     joined = graph.add("concat", *cuts, axis=1) if len(cuts) > 1 else cuts[0]
 
     width = joined.size(1)
-    std = 1 / math.sqrt(3 * width)
-    weight = graph.add("parameter", name=f"{_READOUT}/weight", shape=(width, len(places)), mean=0.0, std=std)
-    bias = graph.add("parameter", name=f"{_READOUT}/bias", shape=(len(places),), mean=0.0, std=0.0)
+    weight = _parameter(graph, f"{_READOUT}/weight", (width, len(places)), std=1 / math.sqrt(3 * width))
+    bias = _parameter(graph, f"{_READOUT}/bias", (len(places),))
     estimates = graph.add("bias", graph.add("dot", joined, weight), bias, relu=False)
 
     errors = graph.add("sub", estimates, graph.add("dense", places=tuple(places)))
@@ -55,26 +56,64 @@ def cut_widths(model: Graph) -> dict[int, int]:
     return {op.attrs["cut"]: op.outputs[0].size(1) for op in model.cut_inputs}
 
 
+def whitening_names(cut: int) -> tuple[str, str]:
+    """Return the names of the weight and the bias that whiten a cut."""
+    return f"<whitening>/{cut}/weight", f"<whitening>/{cut}/bias"
+
+
+def whitened_width(cut: Value) -> int:
+    """A cut is whitened along its last axis."""
+    return cut.shape[-1] if len(cut.shape) > 1 else 1
+
+
+def whitening_cuts(model: Graph) -> Graph:
+    """Return the graph of the party with the label, with a linear layer that is never trained behind each cut."""
+
+    def whitened(graph: Graph, op: Op) -> Value:
+        cut = graph.add(op.kind, **op.attrs)
+        width = whitened_width(cut)
+        weight_name, bias_name = whitening_names(op.attrs["cut"])
+        weight = graph.add("stop_gradient", _parameter(graph, weight_name, (width, width)))
+        bias = graph.add("stop_gradient", _parameter(graph, bias_name, (width,)))
+        x = cut if len(cut.shape) > 1 else graph.add("reshape", cut, shape=(ROWS, 1))
+        y = graph.add("bias", graph.add("dot", x, weight), bias, relu=False)
+        return y if len(cut.shape) > 1 else graph.add("reshape", y, shape=cut.shape)
+
+    return _replacing_cuts(model, whitened)
+
+
 def reading_stored_cuts(model: Graph, first_place: int) -> Graph:
     """Return the model that has no border, and finds the cuts among a row's dense numbers.
 
     They lie side by side from `first_place` on, in the order of `cut_widths`.
     """
+    places = itertools.count(first_place)
+
+    def stored(graph: Graph, op: Op) -> Value:
+        (cut,) = op.outputs
+        numbers = graph.add("dense", places=tuple(itertools.islice(places, cut.size(1))))
+        return graph.add("reshape", numbers, shape=cut.shape)
+
+    return _replacing_cuts(model, stored)
+
+
+def _replacing_cuts(model: Graph, add_replacement: Callable[[Graph, Op], Value]) -> Graph:
     graph = Graph()
     copies: dict[Value, Value] = {}
     cut_inputs = model.cut_inputs
-    place = first_place
     for op in model.ops:
         (value,) = op.outputs
         graph.place = op.place
         if op in cut_inputs:
-            numbers = graph.add("dense", places=tuple(range(place, place + value.size(1))))
-            copies[value] = graph.add("reshape", numbers, shape=value.shape)
-            place += value.size(1)
+            copies[value] = add_replacement(graph, op)
         else:
             copies[value] = graph.add(op.kind, *(copies[source] for source in op.inputs), **op.attrs)
     graph.logits = {label: copies[logit] for label, logit in model.logits.items()}
-    return graph
+    return Graph.from_json(graph.to_json())
+
+
+def _parameter(graph: Graph, name: str, shape: tuple[int, ...], std: float = 0.0) -> Value:
+    return graph.add("parameter", name=name, shape=shape, mean=0.0, std=std)
 
 
 def _constant(graph: Graph, number: float) -> Value:

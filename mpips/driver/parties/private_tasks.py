@@ -53,12 +53,14 @@ class PrivateRun:
 
 
 def agree_on_phases(
-    channel: Channel, own: PrivateRun, agreement: Agreement, row_numbers: Mapping[str, np.ndarray]
+    channel: Channel, joint: PrivateRun, agreement: Agreement, row_numbers: Mapping[str, np.ndarray]
 ) -> Phases:
     """Make the release unless it is stored, and return the party's task. All parties call this together.
 
-    `row_numbers` has the shared rows of each part that has files.
+    `joint` has the party's graph as all parties traced it. `row_numbers` has the shared rows of each part that
+    has files.
     """
+    own = _with_whitening(joint)
     job = own.job
     stored = own.folder.ledger()
     federation = releases.stored_run(channel, job, stored)
@@ -81,7 +83,7 @@ def agree_on_phases(
     elif stored is None:
         own.folder.store_release(ledger)
 
-    first = _phase_one(own, task, release, ledger)
+    first = _phase_one(joint, task, release, ledger)
     if first is not None:
         first = dataclasses.replace(first, ends_launch=False)
     agreement = dataclasses.replace(_with_budget(agreement, ledger), lifeline=lifeline_of(channel))
@@ -185,6 +187,14 @@ def _under(task: Train, ledger: Ledger) -> Train:
 
 
 # The phases.
+
+
+def _with_whitening(joint: PrivateRun) -> PrivateRun:
+    """Return the run with the graph that its checkpoints have. Only phase two whitens the cuts."""
+    if not joint.job.has_loss:
+        return joint
+    plan = make_plan(phases.whitening_cuts(joint.planned.plan.model), joint.job)
+    return dataclasses.replace(joint, planned=joint.planned._replace(plan=plan))
 
 
 def _own_task(own: PrivateRun, ledger: Ledger) -> train_task.Training:

@@ -7,7 +7,7 @@ is the only part that trains on true labels. So nothing of that phase can reach 
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,8 +22,9 @@ from mpips.data import RowSet
 from mpips.data.cache.rewritten import with_numbers
 from mpips.federation.channel import Channel
 from mpips.graph.graph import Graph
+from mpips.graph.values import Value
 from mpips.job.parties import PartyJob
-from mpips.plan.phases import cut_widths
+from mpips.plan.phases import cut_widths, whitened_width, whitening_names
 from mpips.plan.plan import Plan
 from mpips.runtime import timeouts
 from mpips.runtime.parties import joining
@@ -32,11 +33,13 @@ from mpips.runtime.parties.excess import Leakage
 from mpips.runtime.parties.gateway import Gateway
 from mpips.runtime.parties.relay import OnCut
 from mpips.runtime.parties.release_leakage import release_leakage
+from mpips.runtime.parties.whitening import WithWeights, whitening
 from mpips.runtime.tasks import Agreement, Phases, Score, Task, Train
 
 Perform = Callable[[Task, joining.CoordinatorFor], object]
 """Performs one task on all ranks. Rank 0 gets its coordinator from the function."""
 
+_NUMBERS_AT_ONCE = 1 << 20
 _WHAT = "the other parties"
 
 log = logging.getLogger("mpips")
@@ -171,10 +174,11 @@ def _train_phase_two(task: Phases, second: Train, job: PartyJob, world: World, p
 
 
 def _with_stored_cuts(task: Phases, second: Train, dtype: str) -> Train:
-    """Return phase two's task with the cuts in its rows, and with the step at which they were frozen."""
+    """Return phase two's task with the cuts in its rows, and with a start that is fitted to them."""
     folder = PrivacyFolder(task.run)
     digest = folder.check_cuts()
-    widths = cut_widths(Graph.from_json(task.graph))
+    model = Graph.from_json(task.graph)
+    widths = cut_widths(model)
 
     def widened(part: str, rows: RowSet) -> RowSet:
         def numbers(start: int, stop: int) -> np.ndarray:
@@ -185,5 +189,20 @@ def _with_stored_cuts(task: Phases, second: Train, dtype: str) -> Train:
     parts = {part: widened(part, rows) for part, rows in second.data.parts.items()}
     start = second.start
     if start is not None:
-        start = start.noting(frozen_step=folder.frozen_step())
+        origin = WithWeights(start.origin, _whitening_weights(model, folder, dtype, second.data.train.rows))
+        start = dataclasses.replace(start.noting(frozen_step=folder.frozen_step()), origin=origin)
     return dataclasses.replace(second, data=second.data.with_parts(parts), start=start)
+
+
+def _whitening_weights(model: Graph, folder: PrivacyFolder, dtype: str, train_rows: int) -> dict[str, np.ndarray]:
+    def pieces(cut: int, value: Value) -> Iterator[np.ndarray]:
+        stride = max(1, _NUMBERS_AT_ONCE // value.size(1))
+        for start in range(0, train_rows, stride):
+            rows = range(start, min(start + stride, train_rows))
+            yield folder.read_cuts("train", {cut: value.size(1)}, dtype, rows).reshape(-1, whitened_width(value))
+
+    weights: dict[str, np.ndarray] = {}
+    for op in model.cut_inputs:
+        cut = op.attrs["cut"]
+        weights.update(zip(whitening_names(cut), whitening(pieces(cut, op.outputs[0])), strict=True))
+    return weights
