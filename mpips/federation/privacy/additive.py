@@ -18,9 +18,9 @@ from mpips.federation.privacy.sums import NoisySums
 from mpips.schema import Batch
 
 _STEPS = 10
-_FIRST_VARIANCE = 0.5
+_FIRST_VARIANCE = 0.03
 """Each effect's prior variance, before the sums are seen."""
-_FIRST_VARIANCE_WEIGHT = 0.5
+_FIRST_VARIANCE_WEIGHT = 0.1
 """As how many well measured terms that guess counts."""
 _SMOOTH_DECAY = 2.0
 """A smooth effect's correlation between two cells is exp(-decay * distance). The first and last cells are 1 apart."""
