@@ -27,12 +27,16 @@ _DATA_COMMENTS = {
     "gauc_by": "also report the AUC within each user's rows",
     "bins": "suits the number of rows with the rarer outcome",
 }
-_COLUMN_COMMENTS = {"ids_of": "an id has the same embedding in both columns"}
+_COLUMN_COMMENTS = {
+    "bins": "the exact value matters, so each has a bin",
+    "ids_of": "an id has the same embedding in both columns",
+}
 _DEEP_COMMENTS = {
     "epochs": "at most",
     "batch_size": "suits the number of rows",
     "patience": "evaluations without a gain; then training stops and keeps the best model",
     "plateau_factor": "the learning rates fall by this factor after each evaluation without a gain",
+    "l2": "keeps the weights small",
     "initial_accumulator": "slows ids that were seen only a few times",
 }
 _LINEAR_COMMENTS = {

@@ -22,8 +22,11 @@ _COLUMN_KEYS = ("separator", "max_len", "weighted", "bins", "ids_of")
 """The keys of [data.column.NAME] that a verdict has."""
 _USER_COLUMN = r"(?i)(user.?(id)?|uid)(:token)?"
 _LINEAR_STEPS = 200
+_MAX_COLUMNS_FOR_WIDE_EMBEDDINGS = 20
 _MAX_TABULAR_COLUMNS = 60
 """The cross layer of `tabular` grows with the square of the columns."""
+_TABULAR_PENALTY = 3
+"""Its l2, times the number of rows."""
 
 # A deep model's batch size is the power of two that gives about _STEPS_PER_EPOCH, within these bounds.
 _STEPS_PER_EPOCH = 100
@@ -139,10 +142,9 @@ def deep_recipes(profile: Profile) -> list[Recipe]:
     """Return the deep recipes that are worth trying. DeepFM needs a pair of id columns, and `tabular` numbers."""
     recipes = [deep_recipe(profile, "wide_deep")]
     id_columns = profile.columns_with_role("sparse") + profile.columns_with_role("lists")
-    number_columns = profile.columns_with_role("dense")
     if len(id_columns) > 1:
         recipes.append(deep_recipe(profile, "deepfm"))
-    if number_columns and len(id_columns) + len(number_columns) <= _MAX_TABULAR_COLUMNS:
+    if profile.columns_with_role("dense") and _column_count(profile) <= _MAX_TABULAR_COLUMNS:
         recipes.append(_tabular_recipe(profile))
     return recipes
 
@@ -161,15 +163,25 @@ def deep_recipe(profile: Profile, model_name: str) -> Recipe:
 
 
 def _tabular_recipe(profile: Profile) -> Recipe:
-    """The model's waves take the place of the smooth columns' bins, whose embeddings would overfit first."""
-    usual = deep_recipe(profile.without_smooth_bins(), "tabular")
+    """The model's waves take the place of most bins, whose embeddings would overfit before the tower has learned."""
+    usual = deep_recipe(profile.with_fewer_bins(), "tabular")
+    is_narrow = _column_count(profile) <= _MAX_COLUMNS_FOR_WIDE_EMBEDDINGS
     return dataclasses.replace(
         usual,
-        model={"name": "tabular", "embedding_dim": 8, "hidden": [128, 128], "dropout": 0.1},
-        train=usual.train | {"patience": 8, "plateau_factor": 0.8},
-        dense_optimizer=usual.dense_optimizer | {"lr": 0.003},
-        sparse_optimizer=usual.sparse_optimizer | {"lr": 0.02},
+        model={
+            "name": "tabular",
+            "embedding_dim": 16 if is_narrow else 8,
+            "hidden": [128, 128],
+            "dropout": 0.3,
+            "embedding_dropout": 0.1,
+        },
+        train=usual.train | {"patience": 12, "plateau_factor": 0.9},
+        dense_optimizer=usual.dense_optimizer | {"lr": 0.003, "l2": two_digits(_TABULAR_PENALTY / profile.rows)},
     )
+
+
+def _column_count(profile: Profile) -> int:
+    return sum(1 for verdict in profile.verdicts.values() if verdict.is_feature)
 
 
 def _deep_batch_size(rows: int) -> int:

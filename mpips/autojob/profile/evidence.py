@@ -39,8 +39,8 @@ def explained_share(groups: np.ndarray, labels: np.ndarray) -> float:
     return float(1 - np.mean((labels - predictions) ** 2) / labels.var())
 
 
-def exact_value_matters(numbers: np.ndarray, labels: np.ndarray, bins: int) -> bool:
-    """Return whether the label clearly differs between values that share a bin.
+def exact_value_effect(numbers: np.ndarray, labels: np.ndarray, bins: int) -> float | None:
+    """Return how much the label differs between values that share a bin, as a multiple of chance. None if not clearly.
 
     This is a permutation test: shuffling the labels within each bin shows how much they differ by chance.
     """
@@ -49,9 +49,9 @@ def exact_value_matters(numbers: np.ndarray, labels: np.ndarray, bins: int) -> b
     value_counts = np.bincount(value_of_row)
     bin_counts = np.bincount(bin_of_row)
     if len(labels) < _MIN_ROWS_PER_VALUE * len(value_counts):
-        return False
+        return None
     if len(value_counts) < len(bin_counts) + _MIN_EXTRA_VALUES:
-        return False
+        return None
 
     bin_means = np.bincount(bin_of_row, labels) / bin_counts
     residuals = labels - bin_means[bin_of_row]
@@ -66,8 +66,11 @@ def exact_value_matters(numbers: np.ndarray, labels: np.ndarray, bins: int) -> b
     for _ in range(_SHUFFLES):
         shuffled_within_bins = np.argsort(bin_of_row + rng.random(len(labels)))
         chance_spreads.append(spread_between_values(shuffled_within_bins))
-    threshold = np.mean(chance_spreads) + _CLEAR_DIFFERENCE_Z * np.std(chance_spreads) + _ROUNDING_ERROR
-    return bool(spread_between_values(rows_by_bin) > threshold)
+    by_chance = float(np.mean(chance_spreads)) + _ROUNDING_ERROR
+    spread = spread_between_values(rows_by_bin)
+    if spread <= by_chance + _CLEAR_DIFFERENCE_Z * np.std(chance_spreads):
+        return None
+    return spread / by_chance
 
 
 def neighbors_agree(numbers: np.ndarray, labels: np.ndarray) -> bool:

@@ -37,12 +37,18 @@ _MAX_RANGE_PER_ROW = 1.5
 _FEW_VALUES = 50
 """Whole numbers with no more distinct values than this can each have a bin, whether or not they are ids."""
 _MAX_BINS = 65536
+_LARGE_EFFECT = 4
+"""Of a number's exact value, as a multiple of chance."""
+_MIN_COMMON_SHARE = 0.2
+"""A value that fills this share of a column is a case of its own, such as 0 for "nothing bought"."""
 
 
 def judge(column: SampledColumn, labels: np.ndarray, bins: int, file_format: str) -> Verdict:
     """Return the verdict on a column. `labels` has a number or NaN for each sampled row."""
     verdict = _judge_values(column, labels, bins)
     verdict = _correct_for_format(verdict, column, file_format)
+    if verdict.roles == ("dense", "binned"):
+        verdict = dataclasses.replace(verdict, smooth=_is_smooth(column, bins))
     if verdict.is_numeric and column.scanned.errors:
         warning = f"has a spreadsheet's errors among its numbers: {listing(sorted(column.scanned.errors))}."
         return dataclasses.replace(verdict, warning=f"{warning} They are taken as missing.")
@@ -81,6 +87,12 @@ def _correct_for_format(verdict: Verdict, column: SampledColumn, file_format: st
     if holds_ids and verdict.is_numeric:
         return Verdict(("sparse",), f"ids, as is usual in the format {file_format}; {column.distinct:,} distinct")
     return verdict
+
+
+def _is_smooth(column: SampledColumn, bins: int) -> bool:
+    """Return whether a column has more values than bins, and none that is common. A missing value counts as one."""
+    _, counts = np.unique(column.ids, return_counts=True)
+    return column.distinct > bins and counts.max() < _MIN_COMMON_SHARE * len(column.ids)
 
 
 def _is_text(column: SampledColumn) -> bool:
@@ -164,14 +176,15 @@ def _judge_by_labels(column: SampledColumn, labels: np.ndarray, bins: int, reaso
     usable = ~np.isnan(column.numbers + labels)
     numbers = column.numbers[usable]
     labels = labels[usable]
-    if not usable.any() or not evidence.exact_value_matters(numbers, labels, bins):
+    effect = evidence.exact_value_effect(numbers, labels, bins) if usable.any() else None
+    if effect is None:
         return Verdict(("dense", "binned"), reason)
 
     could_be_ids = column.distinct > _FEW_VALUES and np.nanmedian(column.numbers) != 0
     if could_be_ids and not evidence.neighbors_agree(numbers, labels):
         return _as_ids(column, "whole numbers whose order says nothing about the label")
-    reason += "; the exact value matters, so each has a bin"
-    return Verdict(("dense", "binned"), reason, bins=min(2 * column.distinct, _MAX_BINS))
+    own_bins = min(2 * column.distinct, _MAX_BINS)
+    return Verdict(("dense", "binned"), reason, bins=own_bins, spiky=effect >= _LARGE_EFFECT)
 
 
 def _could_be_row_numbers(numbers: np.ndarray) -> bool:

@@ -58,12 +58,13 @@ class Profile:
     def columns_with_role(self, role: str) -> list[str]:
         return [name for name, verdict in self.verdicts.items() if role in verdict.roles]
 
-    def without_smooth_bins(self) -> "Profile":
-        """Return this profile with the smooth columns only dense."""
+    def with_fewer_bins(self) -> "Profile":
+        """Return this profile with a bin for each value only in the spiky columns, and none in other smooth ones."""
         verdicts = dict(self.verdicts)
         for name, verdict in self.verdicts.items():
-            if verdict.smooth:
-                verdicts[name] = dataclasses.replace(verdict, roles=("dense",), bins=None)
+            if not verdict.spiky:
+                roles = ("dense",) if verdict.smooth else verdict.roles
+                verdicts[name] = dataclasses.replace(verdict, roles=roles, bins=None)
         return dataclasses.replace(self, verdicts=verdicts)
 
 
@@ -156,8 +157,6 @@ def _judge_columns(
             continue
         column = sample.column(name)
         verdict = judge(column, labels.targets[0], bins, survey.format)
-        if verdict.roles == ("dense", "binned") and column.distinct > (verdict.bins or bins):
-            verdict = dataclasses.replace(verdict, smooth=True)
         verdicts[name] = verdict
         if verdict.warning:
             warnings.append(f"{quoted(name)} {verdict.warning}")

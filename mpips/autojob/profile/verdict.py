@@ -14,8 +14,11 @@ class Verdict:
     max_len: int | None = None
     weighted: bool = False
     bins: int | None = None
+    """Given if the exact value matters, so that each value has a bin."""
+    spiky: bool = False
+    """Whether the exact value matters a lot."""
     smooth: bool = False
-    """For a dense and binned column: whether it has so many values that they share bins."""
+    """For a dense and binned column: whether it has many values, and none that is common."""
     ids_of: str | None = None
     """For a list: the sparse column that has the same ids."""
     last_time: str | float | None = None

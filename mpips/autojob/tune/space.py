@@ -14,7 +14,7 @@ VALUES: dict[str, list[object]] = {
     "model.embedding_dim": [4, 8, 16, 32, 64],
     "model.hidden": [[32], [64, 32], [128, 64], [128, 128], [256, 128], [256, 256, 128], [512, 256, 128]],
     "model.dropout": [0.0, 0.1, 0.2, 0.3, 0.5],
-    "model.embedding_dropout": [0.0, 0.2, 0.5],
+    "model.embedding_dropout": [0.0, 0.1, 0.2, 0.5],
     "model.frequencies": [2, 4, 8],
     "model.batch_norm": [False, True],
     "model.cross_layers": [1, 2, 3],
@@ -35,9 +35,19 @@ FACTORS: dict[str, list[float]] = {
 }
 """Multiples of the job's own value, for the keys whose scale depends on the data or the optimizer."""
 
+_TABULAR: dict[str, object] = {
+    "model.name": "tabular",
+    "model.hidden": [128, 128],
+    "model.dropout": 0.3,
+    "optimizer.dense.lr": 0.003,
+    "optimizer.dense.l2": 1e-4,
+    "train.plateau_factor": 0.8,
+    "data.bins": 16,
+}
 STARTING_POINTS: list[dict[str, object]] = [
     {"model.embedding_dim": 16, "model.hidden": [256, 128], "train.plateau_factor": 0.7},
-    {"model.name": "tabular", "model.hidden": [128, 128], "optimizer.dense.lr": 0.003, "train.plateau_factor": 0.8},
+    _TABULAR,
+    _TABULAR | {"model.batch_norm": True},
     {"model.name": "dcn_v2", "model.embedding_dim": 16, "model.hidden": [128, 64], "train.plateau_factor": 0.7},
     {"model.name": "deepfm", "model.embedding_dim": 16, "model.hidden": [128, 64], "optimizer.sparse.l2": 1e-5},
     {"model.dropout": 0.3, "optimizer.dense.l2": 1e-4, "optimizer.sparse.l2": 1e-4, "tables.min_count": 2},
