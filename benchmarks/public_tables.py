@@ -33,6 +33,10 @@ def _pop_last(rows: pd.DataFrame) -> pd.Series:
     return rows.pop(rows.columns[-1])
 
 
+def _read_r_table(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file).drop(columns="rownames")
+
+
 def adult(folder: Path) -> Table:
     return Table(pd.read_csv(_ADULT / "train.csv.gz"), pd.read_csv(_ADULT / "test.csv.gz"), ids=[])
 
@@ -82,9 +86,39 @@ def movielens(folder: Path) -> Table:
     return _split(rows[columns], rows["rating"] >= _LIKED_RATING, ids=["userId", "movieId"])
 
 
+def lectures(folder: Path) -> Table:
+    """Whether a student likes a lecture."""
+    rows = _read_r_table(folder / "InstEval.csv")
+    label = rows.pop("y") >= _LIKED_RATING
+    return _split(rows, label, ids=["s", "d", "dept"])
+
+
+def insurance(folder: Path) -> Table:
+    """Whether a wife has health insurance through her own job."""
+    rows = _read_r_table(folder / "HI.csv")
+    label = rows.pop("whi") == "yes"
+    return _split(rows, label, ids=[])
+
+
+def fertility(folder: Path) -> Table:
+    """Whether a mother of two has more children."""
+    rows = _read_r_table(folder / "Fertility.csv")
+    label = rows.pop("morekids") == "yes"
+    return _split(rows, label, ids=[])
+
+
+def diamonds(folder: Path) -> Table:
+    """Whether a diamond's cut is graded ideal."""
+    rows = _read_r_table(folder / "diamonds.csv")
+    label = rows.pop("cut") == "Ideal"
+    return _split(rows, label, ids=[])
+
+
 Reader = Callable[[Path], Table]
 
-SEEN: dict[str, Reader] = {"adult": adult, "magic": magic, "amazon": amazon, "flights": flights}
+SEEN: dict[str, Reader] = {table.__name__: table for table in (adult, magic, amazon, flights, bank, shoppers)}
 """The tables on which the defaults of `init` and `tune` were chosen."""
-UNSEEN: dict[str, Reader] = {"bank": bank, "shoppers": shoppers, "credit": credit, "movielens": movielens}
+UNSEEN: dict[str, Reader] = {
+    table.__name__: table for table in (credit, movielens, lectures, insurance, fertility, diamonds)
+}
 """The tables that played no part in that."""
