@@ -52,7 +52,7 @@ def test_default_points_are_jobs_that_can_be_planned(subject_of, tmp_path, overr
 
 
 def test_every_starting_point_names_real_keys(subject_of):
-    source = subject_of().source
+    source = subject_of({"data.binned": ["age"]}).source
     for point in space.STARTING_POINTS:
         train_task.plan(source.trial_job(point))
 
