@@ -24,7 +24,10 @@ def allowing_for_flips(model: Graph, flip_chance: float) -> Graph:
         chance = graph.add("mul", graph.add("sigmoid", logit), _constant(graph, 1 - 2 * flip_chance))
         return graph.add("log", graph.add("add", chance, _constant(graph, flip_chance)))
 
-    for label, logit in graph.logits.items():
+    # Flips shrink the mean gradient by about the square of this. Optimizer settings that suit true labels need it back.
+    contrast = 1 - 2 * flip_chance
+    for label, true_logit in graph.logits.items():
+        logit = _scaling_gradient(graph, true_logit, contrast**-2)
         opposite = graph.add("mul", logit, _constant(graph, -1))
         graph.logits[label] = graph.add("sub", log_chance(logit), log_chance(opposite))
     return graph
@@ -110,6 +113,13 @@ def _replacing_cuts(model: Graph, add_replacement: Callable[[Graph, Op], Value])
             copies[value] = graph.add(op.kind, *(copies[source] for source in op.inputs), **op.attrs)
     graph.logits = {label: copies[logit] for label, logit in model.logits.items()}
     return Graph.from_json(graph.to_json())
+
+
+def _scaling_gradient(graph: Graph, value: Value, factor: float) -> Value:
+    """Return the same numbers, whose gradient is multiplied by `factor` on its way back."""
+    fixed = graph.add("stop_gradient", value)
+    zero = graph.add("sub", value, fixed)
+    return graph.add("add", fixed, graph.add("mul", zero, _constant(graph, factor)))
 
 
 def _parameter(graph: Graph, name: str, shape: tuple[int, ...], std: float = 0.0) -> Value:

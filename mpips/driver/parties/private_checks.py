@@ -14,6 +14,7 @@ from mpips.checkpoint.parties import model_of
 from mpips.checkpoint.privacy import Ledger, PrivacyFolder, phase_one_of
 from mpips.checkpoint.reading import Checkpoint
 from mpips.data.cache.party_keys import Keys
+from mpips.data.cache.shuffled import feature_names
 from mpips.data.columns.names import quoted
 from mpips.driver.train_task import PlannedJob
 from mpips.errors import JobError
@@ -59,9 +60,8 @@ def _describe(settings: FederationSettings) -> str:
 def _check_label_columns(job: PartyJob, parsed: data.Parsed) -> None:
     """The rows' keys, parts and features reach the other parties without noise, so no label may be one of them."""
     columns = parsed.roles.columns
-    features = [*(column.name for column in (*columns.dense, *columns.lists)), *columns.binned, *columns.sparse]
     joined_on = [side.on for side in parsed.request.joins]
-    for name in [*columns.key_names, *columns.groupings, *columns.times, *features, *joined_on]:
+    for name in [*columns.key_names, *columns.groupings, *columns.times, *feature_names(columns), *joined_on]:
         if name in columns.labels:
             raise JobError(
                 f'parties.{job.party}.data uses the label "{name}" as a key, a feature, or to split or group rows. '

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import mpips
 from mpips.cli.commands import app
-from tests.support import shell
+from tests.support import clicks, shell
 from tests.support.shell import CHECKOUT, MPIPS
 from tests.system.faults.launches import Launch
 
@@ -76,3 +76,21 @@ def test_a_signal_stops_all_parties_and_a_death_ends_them(split, tmp_path):
         assert launch.end(10) == 1
     assert [f"Resuming from step {step:,}\n" in launch.output for step in steps] == [True]
     assert "rank 2 (pserver of host) died" in shell.only_error(launch.output)
+
+
+@pytest.mark.parametrize(
+    ("defense", "phase_one"), [("private_labels", "guest/privacy/phase-1"), ("private_sums", "host")]
+)
+def test_kills_in_both_phases_lead_to_the_same_model(split, tmp_path, defense, phase_one):
+    settings = {"federation.defense": defense, "federation.epsilon": 2, "train.epochs": 60}
+    job = split.job(settings | {"checkpoint.every_steps": 50})
+    shell.write_job(tmp_path / "job.toml", job)
+    run = tmp_path / "run"
+    with Launch(tmp_path, "--restarts", "2") as launch:
+        for folder, rank in ((phase_one, 1), ("guest", 0)):
+            launch.until(lambda folder=folder: (run / folder / "checkpoints/.confirmed").exists())
+            os.kill(launch.rank(rank), signal.SIGKILL)
+        assert launch.end(100) == 0, launch.output
+    assert "Restart 2 of 2" in launch.output and "Privacy budget spent: epsilon 2," in launch.output
+    mpips.train(job, tmp_path / "unbroken")
+    assert clicks.losses(run / "guest").tolist() == clicks.losses(tmp_path / "unbroken/guest").tolist()

@@ -151,3 +151,26 @@ def test_a_run_resumes_on_other_layouts(cluster, split):
     assert len(unbroken.losses) > 5 and resumed.summary["model_step"] == unbroken.summary["model_step"]
     assert resumed.summary["leakage"] == pytest.approx(unbroken.summary["leakage"], abs=1e-6)
     assert "excess" in unbroken.summary["leakage"]
+
+
+@pytest.mark.parametrize("defense", ["private_labels", "private_sums"])
+def test_a_private_defense_does_not_depend_on_the_layouts(cluster, split, defense):
+    private = RICH | {"federation.defense": defense, "federation.epsilon": 3.0, "train.patience": 3}
+    small = federated(cluster, split, private, THREE)
+    ranks = layouts(
+        guest={"trainers": 2, "dense_sync": "reduce", "workers": [{"blocks": ["top"]}]},
+        host={"pservers": 1, "workers": [{"blocks": ["bottom"]}]},
+        shop={"trainers": 3},
+    )
+    federated(cluster, split, private | ranks, THREE).assert_matches(small)
+
+
+def test_phase_two_goes_on_with_other_layouts_while_the_host_rests(cluster, split):
+    private = RICH | {"federation.defense": "private_sums", "federation.epsilon": 3.0}
+    longer = private | {"train.epochs": 4}
+    results = []
+    for later in ({}, layouts(guest={"trainers": 2, "pservers": 1}, host={"trainers": 2})):
+        first = federated(cluster, split, private)
+        results.append(federated(cluster, split, longer | later, out=first.path, resume=True))
+    results[1].assert_matches(results[0])
+    assert len(results[0].losses) == 2 * len(first.losses)
