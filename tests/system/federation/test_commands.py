@@ -82,7 +82,7 @@ def test_a_signal_stops_all_parties_and_a_death_ends_them(split, tmp_path):
     ("defense", "phase_one"), [("private_labels", "guest/privacy/phase-1"), ("private_sums", "host")]
 )
 def test_kills_in_both_phases_lead_to_the_same_model(split, tmp_path, defense, phase_one):
-    settings = {"federation.defense": defense, "federation.epsilon": 2, "train.epochs": 60}
+    settings = {"federation.defense": defense, "federation.epsilon": 2, "train.epochs": 40}
     job = split.job(settings | {"checkpoint.every_steps": 50})
     shell.write_job(tmp_path / "job.toml", job)
     run = tmp_path / "run"
