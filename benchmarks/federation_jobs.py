@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 from scipy.special import expit
 
-_ADULT_JOB = Path(__file__).parents[1] / "jobs" / "federated.toml"
+_ADULT_JOB = Path(__file__).parents[1] / "jobs" / "private.toml"
 
 _CLICK_ROWS = 90_000
 _CLICK_IDS = {"guest": {"site": 30, "slot": 8}, "host": {"device": 20, "category": 200, "item": 5000, "user": 50_000}}
@@ -29,11 +29,10 @@ def credit(folder: Path, scratch: Path) -> dict:
 
 
 def adult(scratch: Path) -> dict:
-    """The job in jobs/federated.toml, with one rank for each party."""
+    """The job in jobs/private.toml."""
     job = tomllib.loads(_ADULT_JOB.read_text())
     del job["federation"]
     for party in job["parties"].values():
-        del party["layout"]
         data = party["data"]
         data["cache"] = str(scratch / "adult" / "cache")
         for part in data.keys() & {"train", "test"}:
