@@ -22,6 +22,9 @@ _PROTOCOL_VERSION = 2
 _TRAIN_KEYS_NOT_IN_TERMS = ("timeout", "log_every", "trace", "tensorboard", "group_rows")
 """Each party sets these for itself, except for `group_rows`, which is compared once the model is known."""
 
+_TERMS_OF_TRAINING = ("train.epochs", "train.max_steps", "checkpoint.every_steps")
+"""A resume may change these, and in phase two does so at one party alone. Scoring neither compares nor sends them."""
+
 _FROM_FILES = "files"
 _NONCE_LIMIT = 2**62
 _MOST_QUOTED_CHARACTERS = 80
@@ -75,9 +78,9 @@ _BATCHES = TypeAdapter(_Batches)
 _VOTE = TypeAdapter(bool)
 
 
-def introduce(channel: Channel, job: PartyJob, purpose: Mapping[str, str]) -> Introduction:
+def introduce(channel: Channel, job: PartyJob, purpose: Mapping[str, str], *, scoring: bool = False) -> Introduction:
     """Exchange hellos, and check that the parties' jobs fit together. All parties must have the same `purpose`."""
-    hellos = channel.share(LAUNCH_GREETING, _hello_of(job, purpose), _HELLO)
+    hellos = channel.share(LAUNCH_GREETING, _hello_of(job, purpose, scoring=scoring), _HELLO)
     _check_terms(hellos)
     label_party = _find_label_party(hellos)
     if len(hellos) > 2 and channel.hub != label_party:
@@ -86,7 +89,7 @@ def introduce(channel: Channel, job: PartyJob, purpose: Mapping[str, str]) -> In
     return Introduction(job.model_copy(update={"label_party": label_party}), hellos[label_party])
 
 
-def _hello_of(job: PartyJob, purpose: Mapping[str, str]) -> Hello:
+def _hello_of(job: PartyJob, purpose: Mapping[str, str], *, scoring: bool) -> Hello:
     values = job.as_dict()
     common_sections = {
         "train": {key: value for key, value in values["train"].items() if key not in _TRAIN_KEYS_NOT_IN_TERMS},
@@ -97,6 +100,8 @@ def _hello_of(job: PartyJob, purpose: Mapping[str, str]) -> Hello:
     terms.update(purpose)
     terms.update(leaves(common_sections))
     terms["checkpoint.every_steps"] = job.checkpoint.every_steps
+    if scoring:
+        terms = {key: value for key, value in terms.items() if key not in _TERMS_OF_TRAINING}
 
     parts = {}
     if job.data.valid is not None:

@@ -184,7 +184,7 @@ def _agree_on_scoring(
         "the run's number": str(header.progress.federation),
         "the checkpoint's step": str(header.progress.shared_step),
     }
-    job, label_hello = terms.introduce(channel, job, purpose)
+    job, label_hello = terms.introduce(channel, job, purpose, scoring=True)
     job = terms.settle_batches(channel, job, batch_layout(Graph.from_json(header.graph), job))
     aligned = align(channel, str(job.label_party), keyed, [_SCORED_PART])
     task = model.scoring_task(job, aligned.parts[_SCORED_PART], predict=predict)

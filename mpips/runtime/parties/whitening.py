@@ -45,6 +45,7 @@ def _moments(pieces: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         rows += len(piece)
         sums = sums + distances.sum(axis=0)
         products = products + distances.T @ distances
+    assert first_row is not None
     mean_distance = sums / rows
     return first_row + mean_distance, products / rows - np.outer(mean_distance, mean_distance)
 

@@ -281,7 +281,8 @@ def test_a_signal_stops_all_parties_while_the_host_fits(job_for, tmp_path, monke
 
 
 def test_more_epochs_lengthen_only_phase_two(split, job_for, tmp_path):
-    job = job_for("private_labels", {"train.patience": 1000, "train.epochs": 1})
+    job = job_for("private_labels", {"train.epochs": 1})
+    del job["train"]["patience"]
     before = {party: run.summary["steps"] for party, run in train_apart(job, tmp_path / "run").items()}
     runs = train_apart(job, tmp_path / "run", overrides={"train.epochs": 2}, resume=True)
     assert {party: run.summary["steps"] for party, run in runs.items()} == before | {"guest": 2 * before["guest"]}
