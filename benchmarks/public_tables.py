@@ -114,11 +114,25 @@ def diamonds(folder: Path) -> Table:
     return _split(rows, label, ids=[])
 
 
+def votes(folder: Path) -> Table:
+    """For whom a voter voted."""
+    rows = _read_r_table(folder / "TV16.csv").drop(columns="uid").dropna(subset="votetrump")
+    label = rows.pop("votetrump")
+    return _split(rows, label, ids=[])
+
+
+def mortgages(folder: Path) -> Table:
+    """Whether a man owns his home."""
+    rows = _read_r_table(folder / "mortgages.csv")
+    label = rows.pop("home_ownership")
+    return _split(rows, label, ids=[])
+
+
 Reader = Callable[[Path], Table]
 
-SEEN: dict[str, Reader] = {table.__name__: table for table in (adult, magic, amazon, flights, bank, shoppers)}
+SEEN: dict[str, Reader] = {table.__name__: table for table in (adult, magic, amazon, flights, bank, shoppers, credit)}
 """The tables on which the defaults of `init` and `tune` were chosen."""
 UNSEEN: dict[str, Reader] = {
-    table.__name__: table for table in (credit, movielens, lectures, insurance, fertility, diamonds)
+    table.__name__: table for table in (movielens, lectures, insurance, fertility, diamonds, votes, mortgages)
 }
 """The tables that played no part in that."""

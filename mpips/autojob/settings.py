@@ -22,7 +22,7 @@ _COLUMN_KEYS = ("separator", "max_len", "weighted", "bins", "ids_of")
 """The keys of [data.column.NAME] that a verdict has."""
 _USER_COLUMN = r"(?i)(user.?(id)?|uid)(:token)?"
 _LINEAR_STEPS = 200
-_MAX_COLUMNS_FOR_WIDE_EMBEDDINGS = 20
+_MAX_NARROW_COLUMNS = 20
 _MAX_TABULAR_COLUMNS = 60
 """The cross layer of `tabular` grows with the square of the columns."""
 _TABULAR_PENALTY = 3
@@ -163,9 +163,12 @@ def deep_recipe(profile: Profile, model_name: str) -> Recipe:
 
 
 def _tabular_recipe(profile: Profile) -> Recipe:
-    """The model's waves take the place of most bins, whose embeddings would overfit before the tower has learned."""
+    """The model's waves take the place of most bins, whose embeddings would overfit before the tower has learned.
+
+    With many columns, each step moves the cross layer's output more, so the learning rate is lower.
+    """
     usual = deep_recipe(profile.with_fewer_bins(), "tabular")
-    is_narrow = _column_count(profile) <= _MAX_COLUMNS_FOR_WIDE_EMBEDDINGS
+    is_narrow = _column_count(profile) <= _MAX_NARROW_COLUMNS
     return dataclasses.replace(
         usual,
         model={
@@ -176,7 +179,11 @@ def _tabular_recipe(profile: Profile) -> Recipe:
             "embedding_dropout": 0.1,
         },
         train=usual.train | {"patience": 12, "plateau_factor": 0.9},
-        dense_optimizer=usual.dense_optimizer | {"lr": 0.003, "l2": two_digits(_TABULAR_PENALTY / profile.rows)},
+        dense_optimizer={
+            "name": "adam",
+            "lr": 0.003 if is_narrow else 0.001,
+            "l2": two_digits(_TABULAR_PENALTY / profile.rows),
+        },
     )
 
 

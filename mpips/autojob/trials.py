@@ -119,7 +119,7 @@ def _train_and_score(job: Mapping[str, Section], recipe: Recipe, run: Path, moni
 
 
 def _choose_winner(profile: Profile, trials: Sequence[_Trial], metric: str) -> Choice:
-    """Choose the best deep model if it clearly beats the linear model, and otherwise the linear model."""
+    """Choose a deep model if the best one clearly beats the linear model, and otherwise the linear model."""
     results = ", ".join(str(trial) for trial in trials)
     reason = f"Chosen by trials, with this {metric} on {_HELD_OUT_SHARE:.0%} of the rows: {results}."
     linear = trials[0]
@@ -127,10 +127,19 @@ def _choose_winner(profile: Profile, trials: Sequence[_Trial], metric: str) -> C
     if best is not linear:
         chance_gain = _chance_gain(profile, best.score)
         if best.score - linear.score > chance_gain:
-            return Choice(best.recipe, reason)
+            return _choose_deep_model(trials, best, chance_gain, reason)
         reason += f" A gain below {chance_gain:.2g} over lr may be chance."
     reason += " The settings below suit only lr; init --no-trials writes those for the deep models."
     return Choice(linear.recipe, reason)
+
+
+def _choose_deep_model(trials: Sequence[_Trial], best: _Trial, chance_gain: float, reason: str) -> Choice:
+    """Choose `tabular` unless the best model clearly beats it, since it wins on most tables that have numbers."""
+    for trial in trials:
+        is_close = trial is not best and best.score - trial.score <= chance_gain
+        if is_close and trial.recipe.model_name == "tabular":
+            return Choice(trial.recipe, f"{reason} A gain below {chance_gain:.2g} over tabular may be chance.")
+    return Choice(best.recipe, reason)
 
 
 def _chance_gain(profile: Profile, score: float) -> float:

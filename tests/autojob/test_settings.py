@@ -18,7 +18,7 @@ def sections(tmp_path_factory):
         {
             "height": rng.normal(size=rows),
             "rooms": rng.integers(1, 6, rows),
-            "spent": rng.lognormal(size=rows) * (rng.random(rows) < 0.5),
+            "spent": rng.lognormal(size=rows) * (rng.random(rows) < 0.3),
             "tariff": rng.integers(0, 200, rows),
             "balance": rng.integers(0, 1000, rows),
         }

@@ -39,7 +39,7 @@ _FEW_VALUES = 50
 _MAX_BINS = 65536
 _LARGE_EFFECT = 4
 """Of a number's exact value, as a multiple of chance."""
-_MIN_COMMON_SHARE = 0.2
+_MIN_COMMON_SHARE = 0.5
 """A value that fills this share of a column is a case of its own, such as 0 for "nothing bought"."""
 
 
