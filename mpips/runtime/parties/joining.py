@@ -17,9 +17,10 @@ from mpips.job.parties import PartyJob, restored
 from mpips.job.settings import Job
 from mpips.metrics.tally import Metrics
 from mpips.plan.plan import Plan
+from mpips.runtime import timeouts
 from mpips.runtime.coordinator import Coordinator
 from mpips.runtime.parties.gateway import Gateway
-from mpips.runtime.tasks import Joint, Task, Train
+from mpips.runtime.tasks import Joint, Phases, Task, Train
 
 Connect = Callable[[PartyJob], Channel]
 """Opens a party's channel to the others in the same launch."""
@@ -91,7 +92,10 @@ def perform_jointly(
                 result = perform(task, own_party, partial(_connect_within, joint, all_parties))
             except Stopped as error:
                 stopped = error
-        # A party that has ended may wait long for another's phase two, which is the one to act on a signal.
+        # A party that has ended may wait long for another's phase two. That phase's ranks act on a signal, and watch
+        # each other. A roll call from here would take a rank that is busy, as with a checkpoint, for a stalled one.
+        if isinstance(task, Phases) and not has_label:
+            timeouts.lift(all_parties.watch)
         with signals.stopping_on(*signals.ALL):
             all_parties.together(stop_together, _WHAT)
         signals.stop_requested.clear()

@@ -1,11 +1,15 @@
 """Parties on any layouts train the model that one rank trains on their joined table."""
 
+import time
+
 import numpy as np
 import pytest
 
 import mpips
 from mpips import api, nn
+from mpips.comm import watch
 from mpips.job.loading import load_all
+from mpips.runtime.parties import joining, phases
 from tests.support import clicks
 from tests.support.parties import THREE, TWO, Split
 from tests.system.ranks.conftest import Result
@@ -174,3 +178,24 @@ def test_phase_two_goes_on_with_other_layouts_while_the_host_rests(cluster, spli
         results.append(federated(cluster, split, longer | later, out=first.path, resume=True))
     results[1].assert_matches(results[0])
     assert len(results[0].losses) == 2 * len(first.losses)
+
+
+def test_a_host_that_has_ended_does_not_take_long_work_in_phase_two_for_a_stall(cluster, split, monkeypatch):
+    connect_within = joining._connect_within
+    train_phase_two = phases._train_phase_two
+
+    def connect_impatiently(joint, all_parties, job):
+        if job.party == "host":
+            all_parties.watch.timeout = 0.1
+        return connect_within(joint, all_parties, job)
+
+    def train_after_silence(*arguments):
+        time.sleep(watch.ROLL_CALL_SECONDS + 1)
+        train_phase_two(*arguments)
+
+    monkeypatch.setattr(joining, "_connect_within", connect_impatiently)
+    monkeypatch.setattr(phases, "_train_phase_two", train_after_silence)
+    job = split.job({"federation.defense": "private_labels", "federation.epsilon": 3.0, "train.max_steps": 2})
+    out = cluster.new_folder()
+    summary = cluster.on(2, lambda world: api.train_in(world, job, out, None).summary)
+    assert summary["status"] == "finished"
