@@ -47,6 +47,13 @@ class Keys:
     def take(self, rows: np.ndarray) -> list[bytes]:
         return take(self._array, rows).to_pylist()
 
+    def digest_of_rows(self, rows: np.ndarray) -> str:
+        """Return a digest of these rows' keys, in this order. Like `digest`, it must never be sent."""
+        digest = hashlib.sha256(np.diff(self._offsets)[rows].astype("<i8").tobytes())
+        for start in range(0, len(rows), _COMPARED_AT_ONCE):
+            digest.update(b"".join(self.take(rows[start : start + _COMPARED_AT_ONCE])))
+        return digest.hexdigest()
+
     def sorted_rows(self, chosen: np.ndarray) -> np.ndarray:
         """Return the rows that the mask marks, sorted by key: as numbers if all are integers, or else as text."""
         rows = self._rows_by_text[chosen[self._rows_by_text]]

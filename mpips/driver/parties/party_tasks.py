@@ -116,7 +116,8 @@ def _agree_on_training(
     planned = train_task.PlannedJob(job, own_data.parsed.fitted(parts), plan)
     if job.federation.is_private:
         own_run = private_tasks.PrivateRun(job, planned, own_data.parsed, folder)
-        return private_tasks.agree_on_phases(channel, own_run, Agreement(label_hello.nonce, overlaps), row_numbers)
+        agreement = Agreement(label_hello.nonce, overlaps)
+        return private_tasks.agree_on_phases(channel, own_run, agreement, own_data.keyed, row_numbers)
     with party_plans.naming_party(job.party):
         training = train_task.task_for(planned, folder, resume=resume)
     if terms.unanimous(channel, "whether the run is over", training.is_over):

@@ -44,12 +44,23 @@ def _check_same_defense(job: PartyJob, run: Path) -> None:
     """A run with a release keeps its [federation], even before its first checkpoint."""
     ledger = PrivacyFolder(run).ledger()
     if ledger is None:
+        if job.federation.is_private:
+            _check_has_not_trained(run)
         return
     before = FederationSettings.model_validate(ledger.job["federation"])
     if before != job.federation:
         raise JobError(
             f"Cannot resume: {run} has made its release with {_describe(before)}, and the job now has "
             f"{_describe(job.federation)}. Change it back. For a further release, use checkpoint.warm_start."
+        )
+
+
+def _check_has_not_trained(run: Path) -> None:
+    """A release precedes all training. What a run has sent without one, a new release's budget would not count."""
+    if (run / "job.toml").exists():
+        raise JobError(
+            f"Cannot resume: {run} has begun to train, but {PrivacyFolder(run).release} is missing. If the run had "
+            "another federation.defense, change it back. Otherwise restore that folder, or train into another one."
         )
 
 

@@ -19,6 +19,7 @@ from mpips.driver.message_sizes import refuse_long_messages
 from mpips.driver.parties import party_plans, party_secrets, private_checks, releases
 from mpips.driver.train_task import PlannedJob
 from mpips.errors import JobError
+from mpips.federation.alignment import KeyedRows
 from mpips.federation.channel import Channel
 from mpips.federation.lifeline import lifeline_of
 from mpips.federation.privacy import budget, noise
@@ -53,12 +54,16 @@ class PrivateRun:
 
 
 def agree_on_phases(
-    channel: Channel, joint: PrivateRun, agreement: Agreement, row_numbers: Mapping[str, np.ndarray]
+    channel: Channel,
+    joint: PrivateRun,
+    agreement: Agreement,
+    keyed: Mapping[str, KeyedRows],
+    row_numbers: Mapping[str, np.ndarray],
 ) -> Phases:
     """Make the release unless it is stored, and return the party's task. All parties call this together.
 
-    `joint` has the party's graph as all parties traced it. `row_numbers` has the shared rows of each part that
-    has files.
+    `joint` has the party's graph as all parties traced it. For each part that has files, `keyed` has all
+    rows, and `row_numbers` has the shared ones.
     """
     own = _with_whitening(joint)
     job = own.job
@@ -77,7 +82,7 @@ def agree_on_phases(
     party_secrets.record(job, own.run, resume=stored is not None)
     release = releases.Release(channel, job, task.data, own.folder)
     if federation is None:
-        release.make(ledger)
+        release.make(ledger, keyed, row_numbers)
     if job.has_loss:
         _keep_for_phase_two(own, row_numbers)
     elif stored is None:

@@ -1,6 +1,7 @@
 """The one release of a run with a private defense. It is stored before any of it is sent, and never made again."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -9,6 +10,7 @@ from mpips import data
 from mpips.checkpoint.privacy import Ledger, PrivacyFolder, ReleaseContent
 from mpips.data.cache.folder import digest_of
 from mpips.errors import JobError
+from mpips.federation.alignment import KeyedRows
 from mpips.federation.channel import Channel
 from mpips.federation.credentials import seed_for
 from mpips.federation.privacy import additive, noise, sums
@@ -42,6 +44,15 @@ def budget_of(job: PartyJob) -> Budget:
     return Budget(job.federation.epsilon, job.federation.delta or 0.0)
 
 
+def _key_for_rows(key: bytes, keyed: Mapping[str, KeyedRows], row_numbers: Mapping[str, np.ndarray]) -> bytes:
+    """Other shared rows get other flips, even if their labels are the same.
+
+    Otherwise a party could swap one of its keys between two runs, and see whether the two rows have the same label.
+    """
+    digests = [keyed[part].keys.digest_of_rows(rows) for part, rows in row_numbers.items() if part in _FLIPPED_PARTS]
+    return noise.derive_key(key, *digests)
+
+
 def stored_run(channel: Channel, job: PartyJob, ledger: Ledger | None) -> int | None:
     """Return the run's number if the party with the label has stored a release. All parties call this together."""
     numbers = channel.share("its release", ledger.federation if ledger else None, _RUN_NUMBER)
@@ -71,13 +82,15 @@ class Release:
         if self._is_sums and not job.has_loss:
             self._cells = choose_cells(prepared.transforms.schema, self._read, self._rows)
 
-    def make(self, ledger: Ledger) -> None:
+    def make(self, ledger: Ledger, keyed: Mapping[str, KeyedRows], row_numbers: Mapping[str, np.ndarray]) -> None:
         """The party with the label stores the release and its ledger. The others learn nothing yet."""
         key = f"{seed_for(self._job, 'release')} {len(ledger.releases)}".encode()
         if self._cells is not None:
             sums.add_labels(self._channel, self._cells, self._read, self._rows, self._label_count, key)
-        if self._job.has_loss:
-            self._folder.store_release(ledger, self._noisy_sums(key) if self._is_sums else self._flipped_labels(key))
+        elif self._is_sums:
+            self._folder.store_release(ledger, self._noisy_sums(key))
+        elif self._job.has_loss:
+            self._folder.store_release(ledger, self._flipped_labels(_key_for_rows(key, keyed, row_numbers)))
         self._channel.share("word of the release", None, _NOTHING)
 
     def send_sums(self) -> None:

@@ -7,6 +7,7 @@ from mpips import JobError, api
 
 LABELS = {"federation.defense": "private_labels", "federation.epsilon": 1}
 SUMS = {"federation.defense": "private_sums", "federation.epsilon": 1}
+SHOWS_LABEL = 'uses the label "click" as a key, a feature, or to split or group rows'
 
 
 @pytest.mark.parametrize(
@@ -19,8 +20,8 @@ SUMS = {"federation.defense": "private_sums", "federation.epsilon": 1}
         (SUMS | {"federation.epsilon": 0}, "federation.epsilon"),
         (SUMS | {"train.loss": "mse"}, "hides only yes/no labels"),
         (LABELS | {"parties.guest.data.soft_labels": True}, "hides only yes/no labels"),
-        (SUMS | {"parties.guest.data.valid": {"fraction": 0.3, "by": "click"}}, '"click"'),
-        (LABELS | {"parties.guest.data.gauc_by": "click"}, '"click"'),
+        (SUMS | {"parties.guest.data.valid": {"fraction": 0.3, "by": "click"}}, SHOWS_LABEL),
+        (LABELS | {"parties.guest.data.gauc_by": "click"}, SHOWS_LABEL),
         (LABELS | {"parties.guest.data.sparse": ["click"]}, '"click"'),
     ],
 )

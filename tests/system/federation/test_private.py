@@ -1,6 +1,7 @@
 """The two phases of a private defense, with parties launched apart. Each is one rank, in a thread."""
 
 import csv
+import itertools
 import json
 import logging
 import math
@@ -329,6 +330,42 @@ def test_what_would_spend_more_than_the_summary_says_is_refused(split, job_for, 
     ledger = json.loads((folder.release / "ledger.json").read_text())
     (folder.release / "ledger.json").write_text(json.dumps(ledger | {"releases": []}))
     assert "is damaged" in refusal(job, out, resume=True)
+
+
+def test_a_run_that_has_trained_without_a_release_makes_none(split, job_for, tmp_path):
+    """It has sent gradients of true labels, and was killed before its first checkpoint."""
+    train_apart(split.apart({"train.max_steps": 1}), tmp_path / "run")
+    shutil.rmtree(tmp_path / "run/guest/checkpoints")
+    (tmp_path / "run/guest/secret_check.json").unlink()
+    with pytest.raises(mpips.JobError, match=r"has begun to train, but .*release is missing"):
+        mpips.train(job_for("private_labels"), tmp_path / "run", party="guest", resume=True)
+
+
+def test_a_host_that_swaps_a_key_cannot_tell_that_both_rows_have_one_label(split, job_for, tmp_path, monkeypatch):
+    """The rows are neighbors by key, so that the guest flips the same list of labels in both runs."""
+    files = split.files("train")
+    with Path(files["guest"]).open() as file:
+        label_of = {row["id"]: row["click"] for row in csv.DictReader(file)}
+    host_keys = split.keys(files["host"])
+    old_key, new_key = next(
+        (key, neighbor)
+        for key, neighbor in itertools.pairwise(sorted(label_of))
+        if key in host_keys and neighbor not in host_keys and label_of[key] == label_of[neighbor]
+    )
+    swapped = rewritten(
+        files["host"], tmp_path / "host.csv", lambda _, row: {"id": new_key} if row["id"] == old_key else {}
+    )
+
+    def release(host_file, out):
+        fail_once(monkeypatch, PrivacyFolder, "store_release")
+        errors(
+            job_for("private_labels", {"parties.guest.data.label": "click", "parties.host.data.train": host_file}), out
+        )
+        return PrivacyFolder(out / "guest").flipped_labels()["train"].tolist()
+
+    first = release(files["host"], tmp_path / "first")
+    assert release(files["host"], tmp_path / "again") == first
+    assert release(swapped, tmp_path / "swapped") != first
 
 
 def test_phase_two_refuses_other_rows_and_damaged_cuts(split, job_for, tmp_path):
