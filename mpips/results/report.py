@@ -97,6 +97,11 @@ def _federation_figures(run: RunFiles) -> Iterator[str]:
         table = markup.table(["files", "shared", *parties], rows)
         yield markup.figure("Overlap", "Only the rows whose keys all parties have are used.", table)
 
+    spent = run.summary.get("privacy")
+    if spent:
+        table = markup.table(["epsilon", "delta"], [[f"{spent['epsilon']:.3g}", f"{spent['delta']:.3g}"]])
+        yield markup.figure("Privacy budget", "Spent by this run, and by the runs that it was started from.", table)
+
     leakage = run.summary.get("leakage")
     if leakage:
         table = markup.table(list(leakage), [list(leakage.values())])

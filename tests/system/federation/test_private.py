@@ -21,6 +21,7 @@ from mpips.driver.parties import releases
 from mpips.errors import Stopped
 from mpips.federation import frames, terms
 from mpips.federation.frames import FrameKind
+from mpips.results.report import write_report
 from mpips.runtime.loop import save, sync_points
 from mpips.runtime.parties import alone, phases
 from tests.support import clicks
@@ -297,6 +298,9 @@ def test_a_warm_start_adds_up_the_budget(job_for, tmp_path, defense, total):
     train_apart(job_for(defense, fewer), tmp_path / "first")
     runs = train_apart(job_for(defense, {"checkpoint.warm_start": str(tmp_path / "first")}), tmp_path / "second")
     assert [run.summary["privacy"]["epsilon"] for run in runs.values()] == [pytest.approx(total, abs=0.02)] * 2
+    page = write_report(tmp_path / "second/guest").read_text()
+    epsilon = runs["guest"].summary["privacy"]["epsilon"]
+    assert "Privacy budget" in page and f">{epsilon:.3g}<" in page
 
 
 def test_what_would_spend_more_than_the_summary_says_is_refused(split, job_for, tmp_path, monkeypatch):
