@@ -107,10 +107,10 @@ def create(
         slot, cell = probe(index, pages, codes[turn], ids[number], table_numbers[number], True)
         if slot < 0:
             if table.free_slot == NO_SLOT and table.next_slot % PAGE_ROWS == 0:
-                lacking = _add_page(pages, arena[0], table, table_numbers[number])
+                lacking = add_page(pages, arena[0], table, table_numbers[number])
                 if lacking:
                     return lacking
-            slot = _take_slot(pages, table)
+            slot = take_slot(pages, table)
             index[cell] = cell_content(codes[turn], slot)
             store(ids, id_address(pages, slot), ids[number])
             _initialize_row(row_address(pages, slot, table.row_bytes), table, codes[turn], initial_state)
@@ -119,7 +119,7 @@ def create(
 
 
 @inline
-def _add_page(pages: np.ndarray, arena: Record, table: Record, table_number: int) -> int:
+def add_page(pages: np.ndarray, arena: Record, table: Record, table_number: int) -> int:
     """Give the table a new page. Return 0, or the page's bytes if there is no room."""
     slot_bytes = ID_BYTES + table.row_bytes
     if evicts(table):
@@ -136,7 +136,7 @@ def _add_page(pages: np.ndarray, arena: Record, table: Record, table_number: int
 
 
 @inline
-def _take_slot(pages: np.ndarray, table: Record) -> int:
+def take_slot(pages: np.ndarray, table: Record) -> int:
     """Take an evicted row's slot, or else the next one of the table's newest page."""
     slot = table.free_slot
     if slot == NO_SLOT:
