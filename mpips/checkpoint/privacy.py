@@ -45,7 +45,7 @@ class Ledger:
     rows: dict[str, int]
     """The number of shared rows in each part."""
     fingerprints: dict[str, str]
-    """Of each part's rows. The party with the label has none here, since its fingerprints depend on the labels."""
+    """Of each part's rows. At the party with the label, only of the shared keys of each part that has files."""
     overlap: JsonObject
 
 

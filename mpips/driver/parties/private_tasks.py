@@ -47,11 +47,6 @@ class PrivateRun:
     def folder(self) -> PrivacyFolder:
         return PrivacyFolder(self.run)
 
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        """Those that the ledger has. Whether a launch goes on must not tell the other parties about a label."""
-        return {} if self.job.has_loss else self.planned.prepared.fingerprints
-
 
 def agree_on_phases(
     channel: Channel,
@@ -69,10 +64,11 @@ def agree_on_phases(
     job = own.job
     stored = own.folder.ledger()
     federation = releases.stored_run(channel, job, stored)
+    fingerprints = _fingerprints_of(own, keyed, row_numbers)
     with party_plans.naming_party(job.party):
         # All that can be refused is refused before the budget is spent.
-        ledger = stored or _new_ledger(own, federation or agreement.nonce, agreement.overlap)
-        task = _own_task(own, ledger).task
+        ledger = stored or _new_ledger(own, federation or agreement.nonce, agreement.overlap, fingerprints)
+        task = _own_task(own, ledger, fingerprints).task
         second = None
         if job.has_loss:
             _check_before_handover(own)
@@ -82,7 +78,7 @@ def agree_on_phases(
     party_secrets.record(job, own.run, resume=stored is not None)
     release = releases.Release(channel, job, task.data, own.folder)
     if federation is None:
-        release.make(ledger, keyed, row_numbers)
+        release.make(ledger)
     if job.has_loss:
         _keep_for_phase_two(own, row_numbers)
     elif stored is None:
@@ -114,7 +110,7 @@ def _phase_two_alone(job: PartyJob, parsed: data.Parsed, run: Path) -> Phases | 
     prepared = parsed.fitted(_kept_parts(job, parsed, PrivacyFolder(run)))
     planned = PlannedJob(job, prepared, make_plan(Graph.from_json(ledger.graph), job))
     own = PrivateRun(job, planned, parsed, run)
-    task, is_over = _own_task(own, ledger)
+    task, is_over = _own_task(own, ledger, ledger.fingerprints)  # `_kept_parts` has checked the rows.
     if is_over:
         return None
     agreement = _with_budget(Agreement(ledger.federation, ledger.overlap), ledger)
@@ -153,7 +149,18 @@ def _phases_of(
 # The ledger.
 
 
-def _new_ledger(own: PrivateRun, federation: int, overlap: Mapping[str, object]) -> Ledger:
+def _fingerprints_of(
+    own: PrivateRun, keyed: Mapping[str, KeyedRows], row_numbers: Mapping[str, np.ndarray]
+) -> dict[str, str]:
+    """Return the ledger's fingerprints. None depends on a label, since the others see whether a launch goes on."""
+    if not own.job.has_loss:
+        return own.planned.prepared.fingerprints
+    return {part: keyed[part].keys.digest_of_rows(rows) for part, rows in row_numbers.items()}
+
+
+def _new_ledger(
+    own: PrivateRun, federation: int, overlap: Mapping[str, object], fingerprints: Mapping[str, str]
+) -> Ledger:
     source = private_checks.private_source(own.job)
     earlier_releases = source.header.progress.releases if source else []
     return Ledger(
@@ -163,7 +170,7 @@ def _new_ledger(own: PrivateRun, federation: int, overlap: Mapping[str, object])
         job=own.job.as_dict(),
         graph=own.planned.plan.model.to_json(),
         rows={part: rows.rows for part, rows in own.planned.prepared.parts.items()},
-        fingerprints=own.fingerprints,
+        fingerprints=dict(fingerprints),
         overlap=dict(overlap),
     )
 
@@ -202,10 +209,10 @@ def _with_whitening(joint: PrivateRun) -> PrivateRun:
     return dataclasses.replace(joint, planned=joint.planned._replace(plan=plan))
 
 
-def _own_task(own: PrivateRun, ledger: Ledger) -> train_task.Training:
+def _own_task(own: PrivateRun, ledger: Ledger, fingerprints: Mapping[str, str]) -> train_task.Training:
     """Return the task that the party would have without a private defense. The phases are variants of it."""
     task, is_over = train_task.task_for(own.planned, own.run, resume=True)
-    private_checks.check_fits_ledger(own.planned, ledger, own.run, own.fingerprints)
+    private_checks.check_fits_ledger(own.planned, ledger, own.run, fingerprints)
     return train_task.Training(_under(task, ledger), is_over)
 
 

@@ -1,7 +1,7 @@
 """The one release of a run with a private defense. It is stored before any of it is sent, and never made again."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -10,7 +10,6 @@ from mpips import data
 from mpips.checkpoint.privacy import Ledger, PrivacyFolder, ReleaseContent
 from mpips.data.cache.folder import digest_of
 from mpips.errors import JobError
-from mpips.federation.alignment import KeyedRows
 from mpips.federation.channel import Channel
 from mpips.federation.credentials import seed_for
 from mpips.federation.privacy import additive, noise, sums
@@ -19,6 +18,7 @@ from mpips.federation.privacy.cells import choose_cells
 from mpips.federation.privacy.rows import Read, positives
 from mpips.job.parties import PartyJob
 
+_SUMMED_PARTS = ("train",)
 _FLIPPED_PARTS = ("train", "valid")
 """Phase one has no test rows, so their labels are in no release."""
 
@@ -44,12 +44,12 @@ def budget_of(job: PartyJob) -> Budget:
     return Budget(job.federation.epsilon, job.federation.delta or 0.0)
 
 
-def _key_for_rows(key: bytes, keyed: Mapping[str, KeyedRows], row_numbers: Mapping[str, np.ndarray]) -> bytes:
-    """Other shared rows get other flips, even if their labels are the same.
+def _key_for_rows(key: bytes, ledger: Ledger, parts: Sequence[str]) -> bytes:
+    """Other shared rows get other noise, even if their labels are the same.
 
     Otherwise a party could swap one of its keys between two runs, and see whether the two rows have the same label.
     """
-    digests = [keyed[part].keys.digest_of_rows(rows) for part, rows in row_numbers.items() if part in _FLIPPED_PARTS]
+    digests = [digest for part, digest in ledger.fingerprints.items() if part in parts]
     return noise.derive_key(key, *digests)
 
 
@@ -82,15 +82,15 @@ class Release:
         if self._is_sums and not job.has_loss:
             self._cells = choose_cells(prepared.transforms.schema, self._read, self._rows)
 
-    def make(self, ledger: Ledger, keyed: Mapping[str, KeyedRows], row_numbers: Mapping[str, np.ndarray]) -> None:
+    def make(self, ledger: Ledger) -> None:
         """The party with the label stores the release and its ledger. The others learn nothing yet."""
         key = f"{seed_for(self._job, 'release')} {len(ledger.releases)}".encode()
         if self._cells is not None:
             sums.add_labels(self._channel, self._cells, self._read, self._rows, self._label_count, key)
         elif self._is_sums:
-            self._folder.store_release(ledger, self._noisy_sums(key))
+            self._folder.store_release(ledger, self._noisy_sums(_key_for_rows(key, ledger, _SUMMED_PARTS)))
         elif self._job.has_loss:
-            self._folder.store_release(ledger, self._flipped_labels(_key_for_rows(key, keyed, row_numbers)))
+            self._folder.store_release(ledger, self._flipped_labels(_key_for_rows(key, ledger, _FLIPPED_PARTS)))
         self._channel.share("word of the release", None, _NOTHING)
 
     def send_sums(self) -> None:

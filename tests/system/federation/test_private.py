@@ -345,8 +345,9 @@ def test_a_run_that_has_trained_without_a_release_makes_none(split, job_for, tmp
         mpips.train(job_for("private_labels"), tmp_path / "run", party="guest", resume=True)
 
 
-def test_a_host_that_swaps_a_key_cannot_tell_that_both_rows_have_one_label(split, job_for, tmp_path, monkeypatch):
-    """The rows are neighbors by key, so that the guest flips the same list of labels in both runs."""
+@pytest.fixture
+def swapped(split, tmp_path):
+    """Gives one of the host's rows the next key, which has the same label. So the list of shared labels stays."""
     files = split.files("train")
     with Path(files["guest"]).open() as file:
         label_of = {row["id"]: row["click"] for row in csv.DictReader(file)}
@@ -356,20 +357,42 @@ def test_a_host_that_swaps_a_key_cannot_tell_that_both_rows_have_one_label(split
         for key, neighbor in itertools.pairwise(sorted(label_of))
         if key in host_keys and neighbor not in host_keys and label_of[key] == label_of[neighbor]
     )
-    swapped = rewritten(
+    file = rewritten(
         files["host"], tmp_path / "host.csv", lambda _, row: {"id": new_key} if row["id"] == old_key else {}
     )
+    return {"parties.host.data.train": file}
 
-    def release(host_file, out):
+
+@each_defense
+def test_another_model_gets_the_same_release_and_a_swapped_key_another(
+    job_for, swapped, tmp_path, monkeypatch, defense
+):
+    """The same release after the swap would tell the host that both rows have one label."""
+
+    def release(name, overrides):
         fail_once(monkeypatch, PrivacyFolder, "store_release")
-        errors(
-            job_for("private_labels", {"parties.guest.data.label": "click", "parties.host.data.train": host_file}), out
-        )
-        return PrivacyFolder(out / "guest").flipped_labels()["train"].tolist()
+        errors(job_for(defense, overrides | {"parties.guest.data.label": "click"}), tmp_path / name)
+        folder = PrivacyFolder(tmp_path / name / "guest")
+        return folder.noisy_sums() if defense == "private_sums" else folder.flipped_labels()["train"].tolist()
 
-    first = release(files["host"], tmp_path / "first")
-    assert release(files["host"], tmp_path / "again") == first
-    assert release(swapped, tmp_path / "swapped") != first
+    first = release("first", {})
+    assert release("again", {"model.top": [7], "optimizer.dense.lr": 0.1}) == first
+    assert release("swapped", swapped) != first
+
+
+@each_defense
+def test_a_folder_with_only_a_release_takes_no_new_run_and_no_other_rows(
+    job_for, swapped, tmp_path, monkeypatch, defense
+):
+    """The guest fails right after it has stored the release, so the host has no record of it."""
+    out = tmp_path / "run"
+    fail_once(monkeypatch, PrivacyFolder, "store_release")
+    errors(job_for(defense), out)
+    assert not (out / "guest/job.toml").exists() and not (out / "host/privacy").exists()
+
+    with pytest.raises(mpips.JobError, match="already holds a run"):
+        mpips.train(job_for(defense), out, party="guest")
+    assert "data.train holds other rows" in str(errors(job_for(defense, swapped), out, resume=True)["guest"])
 
 
 def test_phase_two_refuses_other_rows_and_damaged_cuts(split, job_for, tmp_path):
