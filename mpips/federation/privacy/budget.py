@@ -24,25 +24,20 @@ def noise_deviation(budget: Budget, sums_per_row: int) -> float:
 
 
 def total(releases: Sequence[Budget]) -> Budget:
-    """Return what the releases have spent together, at the largest of their deltas."""
-    flips = [release for release in releases if release.delta == 0]
-    sums = [release for release in releases if release.delta > 0]
-    if not sums:
-        return Budget(math.fsum(release.epsilon for release in flips))
+    """Return what releases of one kind have spent together, at the largest of their deltas."""
+    if all(release.delta == 0 for release in releases):
+        return Budget(math.fsum(release.epsilon for release in releases))
+    assert all(release.delta > 0 for release in releases), "a warm start keeps its defense"
     if len(releases) == 1:
         return releases[0]
 
     require("dp_accounting", "federated")
-    from dp_accounting.pld import common, privacy_loss_distribution
+    from dp_accounting import gaussian_mechanism
 
     # Gaussian releases add up to one Gaussian release, whose precision is the sum of theirs.
-    precision = math.fsum(_unit_deviation(release) ** -2 for release in sums)
-    losses = privacy_loss_distribution.from_gaussian_mechanism(precision**-0.5)
-    for release in flips:
-        guarantee = common.DifferentialPrivacyParameters(release.epsilon, 0)
-        losses = losses.compose(privacy_loss_distribution.from_privacy_parameters(guarantee))
-    delta = max(release.delta for release in sums)
-    return Budget(float(losses.get_epsilon_for_delta(delta)), delta)
+    precision = math.fsum(_unit_deviation(release) ** -2 for release in releases)
+    delta = max(release.delta for release in releases)
+    return Budget(float(gaussian_mechanism.get_epsilon_gaussian(precision**-0.5, delta)), delta)
 
 
 def _unit_deviation(budget: Budget) -> float:

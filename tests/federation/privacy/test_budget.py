@@ -40,14 +40,4 @@ def test_sums_add_their_squares_of_mu():
     exact = brentq(lambda epsilon: gaussian_delta(epsilon, mu) - DELTA, 0, 10)
     spent = total([Budget(2, DELTA), Budget(1, 1e-8)])
     assert spent.delta == DELTA
-    assert exact - 1e-9 <= spent.epsilon <= exact + 1e-3
-
-
-def test_flips_and_sums_add_up_together():
-    def delta_at(epsilon):
-        """The flips' privacy loss is 1 if the label was kept, and -1 if it was flipped."""
-        kept = 1 / (1 + math.exp(-1))
-        return kept * gaussian_delta(epsilon - 1, mu_of(2)) + (1 - kept) * gaussian_delta(epsilon + 1, mu_of(2))
-
-    exact = brentq(lambda epsilon: delta_at(epsilon) - DELTA, 1, 10)
-    assert exact - 1e-9 <= total([Budget(1), Budget(2, DELTA)]).epsilon <= exact + 1e-3
+    assert spent.epsilon == pytest.approx(exact, abs=1e-9)
