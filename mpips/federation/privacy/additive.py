@@ -6,7 +6,7 @@ With a normal prior on the terms, Gauss-Newton steps find the most probable term
 variances toward those that explain the sums best, so that a column which tells little is shrunk the most.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,10 +59,7 @@ class _Moments(NamedTuple):
     """It is also the derivative of `mean` by the terms."""
 
 
-def fit_terms(
-    cells: Cells, read: Read, rows: int, release: NoisySums, idle: Callable[[], None] = lambda: None
-) -> Terms:
-    """`idle` is called again and again during the fit."""
+def fit_terms(cells: Cells, read: Read, rows: int, release: NoisySums) -> Terms:
     values = np.zeros((len(release.sums), cells.count))
     if not cells.columns:
         return Terms(cells, values)
@@ -70,12 +67,11 @@ def fit_terms(
     shares = np.zeros(cells.count)
     for batch in batches(read, rows):
         shares += np.bincount(cells.of(batch).ravel(), minlength=cells.count) / rows
-        idle()
 
     for label, sums in enumerate(release.sums):
         fit = _Fit(np.array(sums, float), release.deviation, _effects(cells, shares), len(cells.columns))
         for _ in range(_STEPS):
-            fit.step(_moments(fit.terms, cells, read, rows, idle))
+            fit.step(_moments(fit.terms, cells, read, rows))
         for span in cells.spans:
             values[label, span] = fit.terms[span] - fit.terms[span] @ shares[span]
     return Terms(cells, values)
@@ -133,7 +129,7 @@ def _effects(cells: Cells, shares: np.ndarray) -> list[_Effect]:
     return effects
 
 
-def _moments(terms: np.ndarray, cells: Cells, read: Read, rows: int, idle: Callable[[], None]) -> _Moments:
+def _moments(terms: np.ndarray, cells: Cells, read: Read, rows: int) -> _Moments:
     from scipy.sparse import csr_array
     from scipy.special import expit
 
@@ -146,5 +142,4 @@ def _moments(terms: np.ndarray, cells: Cells, read: Read, rows: int, idle: Calla
         chances = expit(members @ terms)
         mean += chances @ members
         covariance += (members.T @ members.multiply((chances * (1 - chances))[:, None])).toarray()
-        idle()
     return _Moments(mean, covariance)

@@ -20,7 +20,6 @@ def release_leakage(data: Prepared, cut_width: int, flipped: np.ndarray | None) 
 
     `flipped` is [labels, training rows], or None for a release of sums, which says nothing of a single row.
     """
-
     dense_width = data.transforms.schema.dense_width
     most_rows = max(1, min(_MOST_ROWS, _MOST_NUMBERS // max(dense_width, 1)))
 
