@@ -21,6 +21,7 @@ SHOWS_LABEL = 'uses the label "click" as a key, a feature, or to split or group 
         (SUMS | {"train.loss": "mse"}, "hides only yes/no labels"),
         (LABELS | {"parties.guest.data.soft_labels": True}, "hides only yes/no labels"),
         (SUMS | {"parties.guest.data.valid": {"fraction": 0.3, "by": "click"}}, SHOWS_LABEL),
+        (SUMS | {"parties.guest.data.valid": {"fraction": 0.3, "by": "Click"}}, 'for both "click" and "Click"'),
         (LABELS | {"parties.guest.data.gauc_by": "click"}, SHOWS_LABEL),
         (LABELS | {"parties.guest.data.sparse": ["click"]}, '"click"'),
     ],

@@ -68,9 +68,12 @@ def rewritten(source, target, change):
     return str(target)
 
 
-def opposite(_, row):
-    """Every label changes, and so do the rows' weights and which rows have a second label."""
-    return {"click": 1 - int(row["click"]), "buy": {"": 1, "0": "", "1": 0}[row["buy"]], "w": 3 - float(row["w"])}
+def opposite(number, row):
+    """Every label and weight changes, and so does which rows have a label. Some get none at all, or the weight 0."""
+    if number % 11 == 0:
+        return {"click": "", "buy": ""}
+    weight = 0 if number % 13 == 0 else 3 - float(row["w"])
+    return {"click": 1 - int(row["click"]), "buy": {"": 1, "0": "", "1": 0}[row["buy"]], "w": weight}
 
 
 def evaluate(runs, files):
