@@ -272,13 +272,15 @@ class Shard:
 
     def _insert(self, part: int, saved: Mapping[str, np.ndarray]) -> None:
         ids = saved["ids"]
-        found = FoundIds(ids, np.full(len(ids), part, np.int32), np.full(len(ids), pages.UNKNOWN, np.int64))
-        self._storage.create(found)
-        self._note_written(found.slots)
-
-        available = {"last_step": np.full(len(ids), self._clock), **saved}
+        likes = self.columns(part, 0)
+        available = dict(saved)
+        if "last_step" in likes:
+            available.setdefault("last_step", np.full(len(ids), self._clock))
         chunk = {}
-        for name, like in self.columns(part, 0).items():
+        for name, like in likes.items():
             if name in available:  # A table that was frozen brings no optimizer state.
                 chunk[name] = available[name].astype(like.dtype, copy=False)
-        self._storage.copy(part, found.slots, chunk, into_table=True)
+
+        slots = self._storage.append(part, ids, with_state=len(chunk) == len(likes))
+        self._note_written(slots)
+        self._storage.copy(part, slots, chunk, into_table=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpips.errors import RunError
 from mpips.kernels.ragged import aligned_zeros
-from mpips.kernels.tables import columns, eviction, hash_table, pages
+from mpips.kernels.tables import columns, eviction, hash_table, loading, pages
 from mpips.params.store import FoundIds
 from mpips.schema import BUCKETS
 
@@ -70,6 +70,23 @@ class Storage:
             lacking = hash_table.create(self.index, self.pages, self.tables, self._arena, *found, self._initial_state)
             if not lacking:
                 return
+            self._make_room_for_page(lacking)
+
+    def append(self, table_number: int, ids: np.ndarray, *, with_state: bool) -> np.ndarray:
+        """Give new, distinct ids rows for `copy` to fill, and return their slots. No row may have been evicted.
+
+        Unless the caller comes `with_state`, the rows get the optimizer's initial state.
+        """
+        self.reserve(len(ids))
+        slots = np.empty(len(ids), np.int64)
+        state = self._initial_state[: 0 if with_state else 1]
+        done = 0
+        while True:
+            arrays = (self.index, self.pages, self.tables, self._arena)
+            added, lacking = loading.append(*arrays, table_number, ids[done:], state, slots[done:])
+            if not lacking:
+                return slots
+            done += added
             self._make_room_for_page(lacking)
 
     def pages_of(self, table_number: int) -> np.ndarray:
