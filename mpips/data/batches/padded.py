@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from mpips.data.batches.reader import ITEMS, PREFETCH_ROWS, RECORD, Reader
+from mpips.data.cache.records import ITEMS, unpack_row
 from mpips.data.cache.rowset import RowSet
 from mpips.data.columns.layout import WORD_BYTES, RecordLayout
-from mpips.data.features.transforms import Transforms
 from mpips.kernels.jit import kernel
-from mpips.kernels.memory import address_of, copy_row, load, prefetch_bytes
+from mpips.kernels.memory import address_of, load
+from mpips.kernels.pointers import pointer
 
 
 @dataclass(frozen=True)
@@ -48,39 +48,34 @@ class PaddedLayout:
 
 
 @kernel
-def _copy_starts(addresses: np.ndarray, words: int, out: np.ndarray) -> None:
-    """Copy the first words of each record. `out` is viewed as float64, which moves in vectors and keeps every bit."""
-    for i in range(len(addresses)):
-        prefetch_bytes(addresses[min(i + PREFETCH_ROWS, len(addresses) - 1), RECORD], WORD_BYTES * words)
-        copy_row(out, words, (address_of(out) + i * out.strides[0], addresses[i, RECORD]), ())
-
-
-@kernel
-def _copy_lists(
-    addresses: np.ndarray, lists_start: int, item_words: int, list_words: np.ndarray, out: np.ndarray
-) -> None:
-    for i in range(len(addresses)):
-        offsets = addresses[i, RECORD] + lists_start
+def _read_padded(places: np.ndarray, sizes: tuple[int, ...], list_words: np.ndarray, out: np.ndarray) -> None:
+    """`sizes` has, in words: the start of a record that is kept, where its lists start, all of it, and a list item."""
+    kept_words, lists_start, record_words, item_words = sizes
+    record = np.empty(record_words, np.uint64)
+    offsets = pointer(np.int64, address_of(record) + WORD_BYTES * lists_start)
+    for i in range(len(places)):
+        if kept_words == record_words:
+            unpack_row(address_of(places), len(places), i, address_of(out) + i * out.strides[0])
+            continue
+        unpack_row(address_of(places), len(places), i, address_of(record))
+        for word in range(kept_words):
+            out[i, word] = record[word]
         for column in range(len(list_words)):
-            start = load(addresses, offsets + WORD_BYTES * column)
-            length = load(addresses, offsets + WORD_BYTES * (column + 1)) - start
-            items = addresses[i, ITEMS] + WORD_BYTES * item_words * start
+            length = offsets[column + 1] - offsets[column]
+            items = places[i, ITEMS] + WORD_BYTES * item_words * offsets[column]
             out[i, list_words[column]] = length
             for word in range(length * item_words):
                 out[i, list_words[column] + 1 + word] = load(out, items + WORD_BYTES * word)
 
 
-class PaddedReader(Reader):
-    def __init__(self, rowset: RowSet, transforms: Transforms, layout: PaddedLayout) -> None:
-        super().__init__(rowset, transforms, np.float64)
-        assert rowset.columns.layout.sparse == layout.record.sparse
-        self._layout = layout
-        self._list_words = np.array([layout.list_word(column) for column in range(self._list_columns)], np.int64)
+class PaddedReader:
+    def __init__(self, rowset: RowSet, layout: PaddedLayout) -> None:
+        record = rowset.columns.layout
+        assert record.sparse == layout.record.sparse
+        self._records = rowset.mapped()
+        self._sizes = (record.sparse.stop, record.lists.start, record.words, record.item_words)
+        self._list_words = np.array([layout.list_word(column) for column in range(len(layout.longest_lists))], np.int64)
 
     def read_padded(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Fill `out`, which is [rows, words]. The room that a list does not need keeps its old content."""
-        addresses = self._addresses(rows)
-        record = self._layout.record
-        _copy_starts(addresses, record.sparse.stop, out.view(np.float64))
-        if self._list_columns:
-            _copy_lists(addresses, self._lists_start, record.item_words, self._list_words, out)
+        _read_padded(self._records.places(rows), self._sizes, self._list_words, out)

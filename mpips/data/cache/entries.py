@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpips.data import limits
-from mpips.data.cache.entry import ABOUT, Entry, SideEntries
+from mpips.data.cache.entry import ABOUT, Entry, Extent, SideEntries
 from mpips.data.cache.folder import Cache, digest_of, stamp
 from mpips.data.columns.names import loose
 from mpips.data.columns.parsing import Parsing
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 Notify = Callable[[str], None]
 """Shows the user one line."""
 
+_ENTRY_VERSION = 2
+"""Goes up when an entry's files change their format, so that older entries are not found."""
 _MOST_THREADS = 16
 _FIRST_FILES_ANNOUNCED = 5
 _ANNOUNCE_EVERY_FILES = 100
@@ -187,7 +189,8 @@ class _Loader:
     def load(self, source: FileOrFrame) -> Entry:
         folder = self._file_folder(source) if isinstance(source, Path) else self._frame_folder(source)
         about = json.loads((folder / ABOUT).read_text())
-        return Entry(str(folder), name_of(source), **about)
+        extents = tuple(Extent(*extent) for extent in about.pop("extents"))
+        return Entry(str(folder), name_of(source), extents=extents, **about)
 
     def _file_folder(self, path: Path) -> Path:
         """Return a file's entry folder. It is named after the file's stamp, so a hit needs no parsing."""
@@ -211,7 +214,7 @@ class _Loader:
     def _folder_name(self, source_digest: str) -> str:
         """Name an entry after all that decides its content: its source, the request, and the side tables' entries."""
         side_names = [Path(entry.folder).name for side in self._sides for entry in side.entries]
-        return f"rows-{digest_of(source_digest, self._request, side_names)}"
+        return f"rows-{digest_of(_ENTRY_VERSION, source_digest, self._request, side_names)}"
 
     def _shared_joiner(self) -> Joiner:
         """Load the side tables into memory, when the first input needs them."""

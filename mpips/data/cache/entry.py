@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from mpips.data.columns.request import Columns
 from mpips.errors import JobError
 
 RECORDS = "records.bin"
-"""One record for each row, as `RecordLayout` describes."""
+"""One record for each row, as `RecordLayout` describes, packed as the entry's extents say."""
 LIST_ITEMS = "lists.bin"
 """The items of the list columns, row after row."""
 KEYS = "keys.arrow"
 """The key columns, as Arrow streams."""
 ABOUT = "entry.json"
 """The fields of `Entry`, but for `folder` and `source`."""
+
+
+class Extent(NamedTuple):
+    """Consecutive rows of a file of records, which are all packed alike."""
+
+    rows: int
+    forms: str
+    """A letter of `forms.py` for each word of a record."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Entry:
     """What messages call the file or frame."""
     format: str
     rows: int
+    extents: tuple[Extent, ...]
     list_items: int
     digest: str
     """A digest of the parsed content. The same rows have the same digest, whatever their path and format."""
@@ -51,6 +61,10 @@ class Entry:
     unmatched: list[int] = field(default_factory=list)
     """For each side table, how many rows found no row in it."""
 
+    @property
+    def part(self) -> "Part":
+        return Part(self.folder, self.rows, self.list_items, self.has_keys, self.extents)
+
 
 @dataclass(frozen=True)
 class SideRows:
@@ -72,6 +86,8 @@ class Part:
     rows: int
     list_items: int
     has_keys: bool
+    extents: tuple[Extent, ...] = ()
+    """Empty for a copy of rows, whose records are not packed."""
 
 
 def damaged(path: str | Path) -> JobError:

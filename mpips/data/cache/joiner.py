@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpips.data.cache.entry import LIST_ITEMS, RECORDS, SideEntries, SideRows
+from mpips.data.cache.entry import LIST_ITEMS, SideEntries, SideRows
+from mpips.data.cache.records import read_in_order
 from mpips.data.cache.rowset import rowset_of
 from mpips.data.columns.joins import own_columns
 from mpips.data.columns.names import quoted
@@ -142,13 +143,13 @@ def _gather_lists(tables: Sequence[_Rows], columns: Columns, out_bounds: np.ndar
 def _read_whole(side: SideRows) -> _Rows:
     """Return a side table's rows, with list offsets that count through all its entries' items."""
     layout = side.columns.layout
-    records = []
+    records = [np.empty((0, layout.words), np.uint64)]
     items = []
     items_before = 0
     for entry in side.entries:
-        own_records = np.fromfile(Path(entry.folder, RECORDS), np.uint64).reshape(entry.rows, layout.words)
-        own_records[:, layout.lists] += np.uint64(items_before)
-        records.append(own_records)
+        for piece in read_in_order([entry.part], layout.words):
+            piece[:, layout.lists] += np.uint64(items_before)
+            records.append(piece)
         items.append(np.fromfile(Path(entry.folder, LIST_ITEMS), np.uint64).reshape(-1, layout.item_words))
         items_before += entry.list_items
     return _Rows(side.columns, np.vstack(records), np.vstack(items))

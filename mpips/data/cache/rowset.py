@@ -10,14 +10,11 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from mpips.data.cache.entry import RECORDS, Entry, Part, damaged
+from mpips.data.cache.entry import Entry, Part, damaged
 from mpips.data.cache.folder import digest_of
 from mpips.data.cache.keys import ArrowArray, read_keys, take
+from mpips.data.cache.records import SELECTION_ITEM_BYTES, MappedRecords, read_in_order
 from mpips.data.columns.request import Columns
-
-SELECTION_ITEM_BYTES = 8
-"""A selection file holds int64 row numbers."""
-_SCAN_BYTES = 2 << 20
 
 
 class ScannedRows(NamedTuple):
@@ -56,10 +53,14 @@ class RowSet:
             return np.fromfile(self.selection, np.int64)
         return np.arange(self.rows)
 
+    def mapped(self) -> MappedRecords:
+        """Map the files, so that the rows can be read in any order."""
+        return MappedRecords(self.parts, self.columns.layout, self.rows, self.selection)
+
     def scan(self) -> Iterator[ScannedRows]:
         """Yield the rows in order, in pieces of bounded size."""
         with self._cursor() as cursor:
-            for records in self._all_records():
+            for records in read_in_order(self.parts, self.columns.layout.words):
                 first = cursor.next_row
                 selected = cursor.advance(len(records))
                 if len(selected) == len(records):
@@ -76,19 +77,6 @@ class RowSet:
                 selected = cursor.advance(len(keys))
                 if len(selected):
                     yield keys if len(selected) == len(keys) else take(keys, selected)
-
-    def _all_records(self) -> Iterator[np.ndarray]:
-        """Yield every part's records, selected or not, in pieces of bounded size."""
-        layout = self.columns.layout
-        row_bytes = max(layout.record_bytes, 1)  # A party that has only the label predicts on empty records.
-        piece_rows = max(_SCAN_BYTES // row_bytes, 1)
-        for part in self.parts:
-            with Path(part.folder, RECORDS).open("rb") as file:
-                for start in range(0, part.rows, piece_rows):
-                    records = np.empty((min(piece_rows, part.rows - start), layout.words), np.uint64)
-                    if file.readinto(records.data) != records.nbytes:
-                        raise damaged(part.folder)
-                    yield records
 
     @contextlib.contextmanager
     def _cursor(self) -> Iterator[_Cursor]:
@@ -110,7 +98,7 @@ def rowset_of(entries: Sequence[Entry], columns: Columns) -> RowSet:
         longest_lists[column.name] = max(entry.longest_lists[number] for entry in entries)
     with_rows = [entry for entry in entries if entry.rows]
     return RowSet(
-        parts=tuple(Part(entry.folder, entry.rows, entry.list_items, entry.has_keys) for entry in with_rows),
+        parts=tuple(entry.part for entry in with_rows),
         columns=columns,
         rows=sum(entry.rows for entry in with_rows),
         uniform=all(entry.uniform for entry in with_rows),

@@ -36,17 +36,17 @@ def write_shuffled(rows: RowSet, column: str, donors: np.ndarray, folder: Path, 
     """
     (part,) = rows.parts
     layout = rows.columns.layout
-    records = _mapped(Path(part.folder, RECORDS), part.rows, layout.words)
+    records = rows.mapped()
     items = _mapped(Path(part.folder, LIST_ITEMS), part.list_items, layout.item_words)
     words = _words_of(rows.columns, column)
     is_shuffled_list = np.array([field.name == column for field in rows.columns.lists])
 
-    chunk_rows = max(_CHUNK_BYTES * part.rows // (records.nbytes + items.nbytes), 1)
+    chunk_rows = max(_CHUNK_BYTES * part.rows // (part.rows * layout.record_bytes + items.nbytes), 1)
     items_written = 0
     with (folder / RECORDS).open("wb") as records_file, (folder / LIST_ITEMS).open("wb") as items_file:
         for start in range(0, part.rows, chunk_rows):
-            chunk = np.array(records[start : start + chunk_rows])
-            donor_chunk = records[donors[start : start + chunk_rows]]
+            chunk = records.take(np.arange(start, min(start + chunk_rows, part.rows)))
+            donor_chunk = records.take(donors[start : start + chunk_rows])
             chunk[:, words] = donor_chunk[:, words]
             if rows.columns.lists:
                 own_bounds = chunk[:, layout.lists].astype(np.int64)

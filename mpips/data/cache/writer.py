@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from mpips.data import limits
-from mpips.data.cache.entry import ABOUT, KEYS, LIST_ITEMS, RECORDS
+from mpips.data.cache.entry import ABOUT, KEYS, LIST_ITEMS, RECORDS, Extent
 from mpips.data.cache.folder import summed_file
 from mpips.data.cache.joiner import Joiner
 from mpips.data.cache.keys import combine_keys, key_columns, take, write_keys
+from mpips.data.cache.packer import Packer
 from mpips.data.columns.names import listing
 from mpips.data.columns.request import FIRST_ID_RULE, Columns, ParseRequest
 from mpips.data.formats.cells import SHOWN_ROWS, Chunk, Input
@@ -63,6 +64,7 @@ def write_entry(
     )
     chunks = _converted_chunks(opened, request, own, threads)
     tally = _Tally(request, opened.unit)
+    packer = Packer(columns)
     with (
         summed_file(folder / RECORDS) as write_records,
         summed_file(folder / LIST_ITEMS) as write_items,
@@ -80,13 +82,15 @@ def write_entry(
             # A chunk's list offsets count from its own first item, and an entry's from the start of the file.
             chunk.records[:, columns.layout.lists] += np.uint64(tally.list_items)
             tally.add_rows(chunk)
-            write_records(chunk.records.ravel().data)
+            write_records(packer.pack(chunk.records).data)
             write_items(chunk.items.ravel().data)
             if chunk.keys is not None:
                 write_keys(keys_file, chunk.keys)
 
     has_keys = bool(_present_keys(opened, columns))
-    about = tally.to_json(opened.format, has_keys, opened.notes + _notes_on_absent_keys(opened, columns))
+    about = tally.to_json(
+        opened.format, packer.extents, has_keys, opened.notes + _notes_on_absent_keys(opened, columns)
+    )
     (folder / ABOUT).write_text(about)
     with (folder / KEYS).open("rb") as written_keys:
         return about + hashlib.file_digest(written_keys, "sha256").hexdigest()
@@ -215,10 +219,11 @@ class _Tally:
                 if len(first_lines) <= limits.LABEL_VALUES:
                     first_lines.setdefault(value, f"{self._unit} {line}")
 
-    def to_json(self, format: str, has_keys: bool, parser_notes: list[str]) -> str:
+    def to_json(self, format: str, extents: list[Extent], has_keys: bool, parser_notes: list[str]) -> str:
         """Return the text of the file ABOUT. A frame's cache name is a digest of it, so the keys' order counts."""
         about = {
             "rows": self._rows,
+            "extents": extents,
             "list_items": self.list_items,
             "skipped": self._skipped,
             "uniform": self._all_weights_one and not any(self._missing_labels.values()),

@@ -50,8 +50,7 @@ class Catalog:
         """Return the items in these rows, each as its last row has it."""
         ids, _, last_rows = count_items(rows, item.id, poke)
         reader = Reader(rows, transforms, np.float64)
-        kept_words = _kept_words(rows.columns, transforms, item)
-        words = np.column_stack([reader.words(last_rows, word) for word in kept_words])
+        words = reader.words(last_rows, _kept_words(rows.columns, transforms, item))
 
         is_kept = np.array([column.name in item.id_columns for column in transforms.schema.lists], bool)
         list_lengths = np.zeros((len(ids), len(is_kept)), np.int64)

@@ -89,7 +89,7 @@ class RecordRing:
             self._release()
             self._allocate(source)
         self._source = source
-        self._reader = PaddedReader(source.rows, source.transforms, self._layout)
+        self._reader = PaddedReader(source.rows, self._layout)
         self._expected_slab = None
         # Reading no rows loads the host's kernels, while the timeout is still long.
         no_rows = source.order.take(0, 0, [(0, 0)])

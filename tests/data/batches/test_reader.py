@@ -8,6 +8,7 @@ import pytest
 
 from mpips.data import Reader
 from mpips.data.batches import reader
+from mpips.data.cache import records
 from tests.data.loading import lists_of, load, load_text, write_parts
 
 
@@ -30,7 +31,7 @@ def test_any_rows_can_be_read_and_no_descriptor_stays_open(tmp_path):
 def test_zero_rows_load_the_same_kernels(tmp_path):
     prepared = load_text(tmp_path, "label,x,t\n1,2,3\n", dense="x", lists="t").prepared
     source = Reader(prepared.train, prepared.transforms, np.float32)
-    kernels = (reader._locate, reader._read_records, reader._read_lists)
+    kernels = (records._locate, reader._read_records, reader._read_lists)
     empty = source.read(np.empty(0, np.int64))
     loaded = [len(kernel.signatures) for kernel in kernels]
     source.read(np.array([0]))

@@ -5,19 +5,12 @@ import numpy as np
 from mpips.data.formats.values.spellings import EXACT_FLOAT64, SHORT_FRACTION_BYTES
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import address_of, load
+from mpips.kernels.xxh64 import hash_text
 from mpips.schema import MISSING_ID
 
 _MISSING = np.uint64(MISSING_ID)
 
-# These constants, and the rotations and shifts below, are XXH64's.
-_PRIME_1 = np.uint64(0x9E3779B185EBCA87)
-_PRIME_2 = np.uint64(0xC2B2AE3D27D4EB4F)
-_PRIME_3 = np.uint64(0x165667B19E3779F9)
-_PRIME_4 = np.uint64(0x85EBCA77C2B2AE63)
-_PRIME_5 = np.uint64(0x27D4EB2F165667C5)
-_STRIPE_BYTES = 32
 _WORD_BYTES = 8
-_HALF_WORD_BYTES = 4
 
 _SPACE = ord(" ")
 _MINUS = ord("-")
@@ -41,89 +34,11 @@ _SHORTEST_JAVA_NUMBER = len("1.0E7")
 _EXACT_DIGITS = len(str(EXACT_FLOAT64)) - 1
 
 _ZERO = np.uint64(0)
-_BEYOND_ASCII = np.uint64(0x8080808080808080)
 _TEN = np.uint64(10)
 _MOST_DIGITS = len(str(2**64 - 1))
 _TENTH_OF_LARGEST = np.uint64((2**64 - 1) // 10)
 _LAST_DIGIT_OF_LARGEST = np.uint64((2**64 - 1) % 10)
 _LARGEST_NEGATED = np.uint64(2**63)
-
-
-@inline
-def _rotate_left(word: np.uint64, bits: int) -> np.uint64:
-    return (word << np.uint64(bits)) | (word >> np.uint64(64 - bits))
-
-
-@inline
-def _round(state: np.uint64, word: np.uint64) -> np.uint64:
-    return _rotate_left(state + word * _PRIME_2, 31) * _PRIME_1
-
-
-@inline
-def _hash_stripes(address: int, stripes: int, like_word: np.ndarray) -> tuple[np.uint64, np.uint64]:
-    """Return XXH64's state after so many stripes of four words, and the union of the words' bits."""
-    bits = _ZERO
-    lane_1 = _PRIME_1 + _PRIME_2
-    lane_2 = _PRIME_2
-    lane_3 = _ZERO
-    lane_4 = _ZERO - _PRIME_1
-    for _ in range(stripes):
-        word_1 = load(like_word, address)
-        word_2 = load(like_word, address + _WORD_BYTES)
-        word_3 = load(like_word, address + 2 * _WORD_BYTES)
-        word_4 = load(like_word, address + 3 * _WORD_BYTES)
-        lane_1 = _round(lane_1, word_1)
-        lane_2 = _round(lane_2, word_2)
-        lane_3 = _round(lane_3, word_3)
-        lane_4 = _round(lane_4, word_4)
-        bits |= word_1 | word_2 | word_3 | word_4
-        address += _STRIPE_BYTES
-    state = _rotate_left(lane_1, 1) + _rotate_left(lane_2, 7) + _rotate_left(lane_3, 12) + _rotate_left(lane_4, 18)
-    for lane in (lane_1, lane_2, lane_3, lane_4):
-        state = (state ^ _round(_ZERO, lane)) * _PRIME_1 + _PRIME_4
-    return state, bits
-
-
-@inline
-def _avalanche(state: np.uint64) -> np.uint64:
-    state = (state ^ (state >> np.uint64(33))) * _PRIME_2
-    state = (state ^ (state >> np.uint64(29))) * _PRIME_3
-    return state ^ (state >> np.uint64(32))
-
-
-@inline
-def _xxh64(text: np.ndarray, start: int, stop: int, like_word: np.ndarray) -> tuple[np.uint64, bool]:
-    """Return the XXH64 of `text[start:stop]`, with seed 0, on a little-endian machine, and whether it is ASCII.
-
-    `like_word` is any array of uint64, and only tells `load` the type.
-    """
-    base = address_of(text)
-    length = stop - start
-    position = start
-    state = _PRIME_5
-    bits = _ZERO
-    if length >= _STRIPE_BYTES:
-        stripes = length // _STRIPE_BYTES
-        state, bits = _hash_stripes(base + start, stripes, like_word)
-        position += stripes * _STRIPE_BYTES
-    state += np.uint64(length)
-    while stop - position >= _WORD_BYTES:
-        word = load(like_word, base + position)
-        bits |= word
-        state = _rotate_left(state ^ _round(_ZERO, word), 27) * _PRIME_1 + _PRIME_4
-        position += _WORD_BYTES
-    if stop - position >= _HALF_WORD_BYTES:
-        half_word = _ZERO
-        for i in range(_HALF_WORD_BYTES):
-            half_word |= np.uint64(load(text, base + position + i)) << np.uint64(8 * i)
-        bits |= half_word
-        state = _rotate_left(state ^ (half_word * _PRIME_1), 23) * _PRIME_2 + _PRIME_3
-        position += _HALF_WORD_BYTES
-    for i in range(position, stop):
-        byte = np.uint64(load(text, base + i))
-        bits |= byte
-        state = _rotate_left(state ^ (byte * _PRIME_5), 11) * _PRIME_1
-    return _avalanche(state), bool((bits & _BEYOND_ASCII) == _ZERO)
 
 
 @inline
@@ -315,7 +230,7 @@ def text_ids(
             out_odd[odd_count] = i
             odd_count += 1
         if not is_integer:
-            value, is_ascii = _xxh64(text, start, stop, out)
+            value, is_ascii = hash_text(text, start, stop, out)
             if not is_ascii and mark and not is_odd:
                 out_wide[wide_count] = i
                 wide_count += 1
