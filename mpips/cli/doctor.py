@@ -26,6 +26,7 @@ def examine(say: Callable[[str], None]) -> None:
             report.check("CUDA-aware", lambda: machine_checks.cuda_awareness(world))
         has_gpu = report.check("GPUs", lambda: machine_checks.gpus(world), required=False)
         report.check("Threads", machine_checks.threads)
+        report.check("BLAS", machine_checks.blas)
         with _only_warnings(), trial_job(world, has_mpi=has_mpi) as trial:
             trains_on_cpu = report.check("CPU job", lambda: trial.run("cpu"))
             if trains_on_cpu and has_gpu and trial.ranks > 1:

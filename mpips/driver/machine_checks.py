@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from threadpoolctl import threadpool_info
-
 from mpips.comm import library, staging
 from mpips.comm.world import World
 from mpips.errors import RunError
+from mpips.kernels.cpu import products
+from mpips.kernels.cpu.products import mkl
 from mpips.kernels.gpu.discovery import gpu_names
 from mpips.launch import mpiexec
 from mpips.runtime import cores
@@ -52,16 +52,21 @@ def gpus(world: World) -> str:
 
 
 def threads() -> str:
-    available = cores.available()
-    _machine, own_cores, _budget = available
-    (share,) = cores.shares([available])
+    own_cores = cores.available().allowed
     noun = "cores" if len(own_cores) > 1 else "core"
-    libraries = []
-    for pool in threadpool_info():
-        if pool["user_api"] == "blas":
-            libraries.append(f"{pool['internal_api']} {pool['version']}")
-    blas = ", ".join(libraries) or "unknown"
-    return f"{cores.default_threads(share)} for a lone rank, on {len(own_cores)} {noun}; BLAS: {blas}"
+    return f"{_threads_of_lone_rank()} for a lone rank, on {len(own_cores)} {noun}"
+
+
+def blas() -> str:
+    text = products.describe(_threads_of_lone_rank())
+    if mkl.is_intel() and not mkl.chosen():
+        text += "; MKL may be faster on this processor: pip install 'mpips[mkl]'"
+    return text
+
+
+def _threads_of_lone_rank() -> int:
+    (share,) = cores.shares([cores.available()])
+    return cores.default_threads(share)
 
 
 def ask_last_rank(world: World, question: Callable[[], T]) -> T:

@@ -19,7 +19,7 @@ An input gets no gradient if its entry is None, or if the list ends before it. U
 GRADIENT_RULES: dict[str, GradientRule] = {}
 """By the kind of op."""
 
-TABLE_ROW_READERS = ("gather", "pool", "compact", "by_field")
+TABLE_ROW_READERS = ("gather", "gather_sum", "pool", "compact", "by_field")
 """The ops whose first input is table rows. They have no rule: the op `<kind>_grad` adds their gradient in place."""
 
 
@@ -27,6 +27,8 @@ def row_locators(op: Op) -> Sequence[Value]:
     """Return the values that tell the gradient op of a table row reader which rows to add to."""
     if op.kind in ("gather", "pool"):
         return op.inputs[1:]
+    if op.kind == "gather_sum":
+        return op.inputs  # The gradient of a square needs the rows themselves.
     row_offsets = op.outputs[1]
     return [row_offsets]
 
@@ -79,11 +81,18 @@ def _unbroadcast(graph: Graph, op: Op, gradients: Sequence[Value]) -> list[Value
     return [_sum_to(graph, gradient, x.shape) for gradient, x in zip(gradients, op.inputs, strict=True)]
 
 
-def _product_gradients(graph: Graph, op: Op, gradient: Value) -> list[Value]:
-    a, b = op.inputs
-    of_a = graph.add(op.kind, gradient, b, transpose="b")
-    of_b = graph.add(op.kind, a, gradient, transpose="a")
+def _product_gradients(graph: Graph, kind: str, a: Value, b: Value, gradient: Value) -> list[Value]:
+    of_a = graph.add(kind, gradient, b, transpose="b")
+    of_b = graph.add(kind, a, gradient, transpose="a")
     return [of_a, of_b]
+
+
+def _bias_gradients(graph: Graph, op: Op, gradient: Value) -> Sequence[Value]:
+    """For an op that ends with a bias and perhaps ReLU, return the gradients of what comes before, and of the bias."""
+    if op.attrs["relu"]:
+        return graph.add_op("bias_grad", (gradient, op.outputs[0]), {}).outputs
+    bias = op.inputs[-1]
+    return [gradient, _sum_to(graph, gradient, bias.shape)]
 
 
 # Arithmetic.
@@ -102,29 +111,53 @@ def _entrywise(graph: Graph, op: Op, gradient: Value) -> list[Value | None]:
 
 @_gradient_rule("dot")
 def _dot(graph: Graph, op: Op, gradient: Value) -> list[Value]:
-    return _product_gradients(graph, op, gradient)
+    a, b = op.inputs
+    return _product_gradients(graph, "dot", a, b, gradient)
 
 
 @_gradient_rule("matmul")
 def _matmul(graph: Graph, op: Op, gradient: Value) -> list[Value]:
-    return _unbroadcast(graph, op, _product_gradients(graph, op, gradient))
+    a, b = op.inputs
+    return _unbroadcast(graph, op, _product_gradients(graph, "matmul", a, b, gradient))
+
+
+@_gradient_rule("linear")
+def _linear(graph: Graph, op: Op, gradient: Value) -> list[Value]:
+    x, weights, _ = op.inputs
+    of_product, of_bias = _bias_gradients(graph, op, gradient)
+    return [*_product_gradients(graph, "dot", x, weights, of_product), of_bias]
+
+
+@_gradient_rule("pair_dots")
+def _pair_dots(graph: Graph, op: Op, gradient: Value) -> list[Value]:
+    return [graph.add("pair_dots_grad", gradient, *op.inputs)]
 
 
 @_gradient_rule("field_dot")
 def _field_dot(graph: Graph, op: Op, gradient: Value) -> list[Value | None]:
-    """The addend, if there is one, gets the output's gradient as it is."""
-    distinct_rows, inverse, field_starts, weights = op.inputs[:4]
-    backward = graph.add_op("field_dot_grad", (gradient, distinct_rows, inverse, field_starts, weights), {})
-    of_rows, of_weights = backward.outputs
-    return [of_rows, None, None, of_weights, gradient]
+    """The gradient of each side is an op of its own, so that it is pruned if the side is data."""
+    distinct_rows, inverse, field_starts, weights, *rest = op.inputs
+    before = op.attrs["before"]
+    after = op.attrs["after"]
+    height = weights.shape[0]
+    side_rows = [rows for rows in (range(before), range(height - after, height)) if rows]
+    sides = rest[: len(side_rows)]
+    of_bias = None
+    if len(rest) > len(sides):
+        gradient, of_bias = _bias_gradients(graph, op, gradient)
+
+    inputs = (gradient, distinct_rows, inverse, field_starts, weights, *sides)
+    of_rows, of_weights = graph.add_op("field_dot_grad", inputs, {"before": before, "after": after}).outputs
+    of_sides = []
+    for rows in side_rows:
+        side_weights = graph.add("slice", weights, axis=0, start=rows.start, count=len(rows))
+        of_sides.append(graph.add("dot", gradient, side_weights, transpose="b"))
+    return [of_rows, None, None, of_weights, *of_sides, of_bias]
 
 
 @_gradient_rule("bias")
 def _bias(graph: Graph, op: Op, gradient: Value) -> Sequence[Value]:
-    if op.attrs["relu"]:
-        return graph.add_op("bias_grad", (gradient, op.outputs[0]), {}).outputs
-    bias = op.inputs[1]
-    return [gradient, _sum_to(graph, gradient, bias.shape)]
+    return _bias_gradients(graph, op, gradient)
 
 
 @_gradient_rule("bias_sigmoid", "bias_tanh")

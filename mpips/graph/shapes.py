@@ -132,6 +132,24 @@ def _dot(a: Type, b: Type, *, transpose: str = "") -> list[Type]:
     return [Type((*a.shape[:-1], outer))]
 
 
+@_shape_rule("linear")
+def _linear(x: Type, weights: Type, bias: Type, *, relu: bool) -> list[Type]:
+    """A `dot` and the `bias` after it, on a CPU."""
+    return _dot(x, weights)
+
+
+@_shape_rule("pair_dots")
+def _pair_dots(x: Type) -> list[Type]:
+    """For each of a row's vectors in turn, its dot products with the earlier vectors. Only CPUs have it."""
+    _, vectors, _ = x.shape
+    return [Type((ROWS, math.comb(vectors, 2)))]
+
+
+@_shape_rule("pair_dots_grad")
+def _pair_dots_grad(gradient: Type, x: Type) -> list[Type]:
+    return [Type(x.shape)]
+
+
 @_shape_rule("matmul")
 def _matmul(a: Type, b: Type, *, transpose: str = "") -> list[Type]:
     """A product of the last two axes, for each index of the other axes. `transpose` names an operand."""
@@ -313,6 +331,12 @@ def _gather(rows: Type, index: Type, *, width: int) -> list[Type]:
     return [Type((*index.shape, width))]
 
 
+@_shape_rule("gather_sum")
+def _gather_sum(rows: Type, index: Type, *, width: int, squared: bool) -> list[Type]:
+    """The sum over the fields of a `gather`, or of its squares. Only CPU trainers have it."""
+    return [Type((ROWS, 1, width))]
+
+
 @_shape_rule("pool")
 def _pool(rows: Type, index: Type, ends: Type, weights: Type, *, width: int) -> list[Type]:
     """Weighted sums of runs of table rows. `ends` says where in `index` each run stops."""
@@ -340,20 +364,32 @@ def _by_field(rows: Type, index: Type, *, width: int) -> list[Type]:
 
 
 @_shape_rule("field_dot")
-def _field_dot(distinct_rows: Type, inverse: Type, field_starts: Type, weights: Type, *addend: Type) -> list[Type]:
-    """The embeddings side by side, times the weights, plus the addend if there is one."""
+def _field_dot(
+    distinct_rows: Type,
+    inverse: Type,
+    field_starts: Type,
+    weights: Type,
+    *rest: Type,
+    before: int,
+    after: int,
+    relu: bool,
+) -> list[Type]:
+    """A layer whose input is `before` numbers, the embeddings, and `after` numbers, side by side.
+
+    `rest` is those of the two sides that have any numbers, and then the bias if there is one.
+    """
     return [Type((ROWS, weights.shape[1]))]
 
 
 @_shape_rule("field_dot_grad")
 def _field_dot_grad(
-    gradient: Type, distinct_rows: Type, inverse: Type, field_starts: Type, weights: Type
+    gradient: Type, distinct_rows: Type, inverse: Type, field_starts: Type, weights: Type, *sides: Type, **_: int
 ) -> list[Type]:
     """The gradients of the distinct table rows and of the weights."""
     return [Type(RAGGED), Type(weights.shape)]
 
 
-@_shape_rule("gather_grad", "pool_grad", "compact_grad", "by_field_grad", "record_loss")
+@_shape_rule("gather_grad", "gather_sum_grad", "pool_grad", "compact_grad", "by_field_grad", "record_loss")
 def _in_place(*_: Type, **__: object) -> list[Type]:
     """No output: the op adds to its last input."""
     return []

@@ -23,10 +23,7 @@ from mpips.kernels.jit import Compiled, inline
 Definition = tuple[Signature, Callable[..., ir.Value]]
 """What an intrinsic returns."""
 
-LANES = 8
-"""The numbers in one vector."""
-_SHORT_ROW_LANES = (LANES, 1)
-_LONG_ROW_LANES = (8 * LANES, LANES, 1)
+_SHORT_ROW_LANES = (16, 8, 1)
 _ALIGNMENT_BYTES = 4
 _CACHE_LINE_BYTES = 64
 
@@ -99,7 +96,7 @@ class Lanes:
     """Emits arithmetic on vectors of `lanes` floating-point numbers."""
 
     def __init__(self, builder: ir.IRBuilder, number_type: ir.Type, lanes: int) -> None:
-        self._builder = builder
+        self.builder = builder
         self._type = ir.VectorType(number_type, lanes)
         bits = 32 if isinstance(number_type, ir.FloatType) else 64
         self._suffix = f"v{lanes}f{bits}"
@@ -110,15 +107,44 @@ class Lanes:
 
     def spread(self, scalar: ir.Value) -> ir.Value:
         """Return a vector that has `scalar` in every lane."""
-        in_first_lane = self._builder.insert_element(self._type(ir.Undefined), scalar, _INT32(0))
+        in_first_lane = self.builder.insert_element(self._type(ir.Undefined), scalar, _INT32(0))
         all_from_first_lane = ir.VectorType(_INT32, self._type.count)(None)
-        return self._builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first_lane)
+        return self.builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first_lane)
 
-    def load(self, address: ir.Value) -> ir.Value:
-        return self._builder.load(self._pointer(address), align=_ALIGNMENT_BYTES)
+    def load_spread(self, address: ir.Value) -> ir.Value:
+        """Return a vector that has the number at `address` in every lane."""
+        return self.spread(self.builder.load(self.builder.inttoptr(address, self._type.element.as_pointer())))
 
-    def store(self, address: ir.Value, vector: ir.Value) -> None:
-        self._builder.store(vector, self._pointer(address), align=_ALIGNMENT_BYTES)
+    def first(self, count: ir.Value) -> ir.Value:
+        """Return the mask of the first `count` lanes."""
+        numbers = ir.VectorType(_INT32, self._type.count)
+        in_first_lane = self.builder.insert_element(numbers(None), self.builder.trunc(count, _INT32), _INT32(0))
+        counts = self.builder.shuffle_vector(in_first_lane, in_first_lane, numbers(None))
+        return self.builder.icmp_signed("<", numbers(list(range(numbers.count))), counts)
+
+    def load(self, address: ir.Value, mask: ir.Value | None = None) -> ir.Value:
+        """The lanes outside a mask are not read, and are 0."""
+        if mask is None:
+            return self.builder.load(self._pointer(address), align=_ALIGNMENT_BYTES)
+        arguments = [self._pointer(address), _INT32(_ALIGNMENT_BYTES), mask, self.constant(0)]
+        return self._call_named(f"llvm.masked.load.{self._suffix}.p0", self._type, arguments)
+
+    def store(self, address: ir.Value, vector: ir.Value, mask: ir.Value | None = None) -> None:
+        """The lanes outside a mask are not written."""
+        if mask is None:
+            self.builder.store(vector, self._pointer(address), align=_ALIGNMENT_BYTES)
+            return
+        arguments = [vector, self._pointer(address), _INT32(_ALIGNMENT_BYTES), mask]
+        self._call_named(f"llvm.masked.store.{self._suffix}.p0", ir.VoidType(), arguments)
+
+    def interleaved(self, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Return both halves of a[0], b[0], a[1], b[1] and so on."""
+        lanes = self._type.count
+        picks = ir.VectorType(_INT32, lanes)
+        order = [lane + side for lane in range(lanes) for side in (0, lanes)]
+        lower = self.builder.shuffle_vector(a, b, picks(order[:lanes]))
+        upper = self.builder.shuffle_vector(a, b, picks(order[lanes:]))
+        return lower, upper
 
     def constant(self, number: float) -> ir.Value:
         return self._type([self._type.element(float(number))] * self._type.count)
@@ -129,14 +155,14 @@ class Lanes:
         while lanes > 1:
             lanes //= 2
             picks = ir.VectorType(_INT32, lanes)
-            lower = self._builder.shuffle_vector(vector, vector, picks(list(range(lanes))))
-            upper = self._builder.shuffle_vector(vector, vector, picks(list(range(lanes, 2 * lanes))))
+            lower = self.builder.shuffle_vector(vector, vector, picks(list(range(lanes))))
+            upper = self.builder.shuffle_vector(vector, vector, picks(list(range(lanes, 2 * lanes))))
             vector = self.add(lower, upper)
-        return self._builder.extract_element(vector, _INT32(0))
+        return self.builder.extract_element(vector, _INT32(0))
 
     def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Return the larger in each lane, or `a` where either is NaN."""
-        return self._builder.select(self._builder.fcmp_ordered(">", b, a), b, a)
+        return self.builder.select(self.builder.fcmp_ordered(">", b, a), b, a)
 
     def with_sign_of(self, vector: ir.Value, signs: ir.Value) -> ir.Value:
         return self._call("copysign", vector, signs)
@@ -160,12 +186,19 @@ class Lanes:
         rest = self.multiply_add(n, self.constant(_LN2_HIGH - math.log(2)), rest)
         series = self.polynomial(rest, [1 / math.factorial(degree) for degree in range(_EXP_DEGREE + 1)])
 
-        builder = self._builder
+        builder = self.builder
         integers = ir.VectorType(_INT32, self._type.count)
         bits = builder.shl(builder.bitcast(shifted, integers), integers([_FLOAT32_FRACTION_BITS] * integers.count))
         power = self.mul(series, builder.bitcast(bits, self._type))
         is_tiny = builder.fcmp_ordered("<", x, self.constant(_LEAST_EXPONENT))
         return builder.select(is_tiny, self.constant(0), power)
+
+    def keep_as_written(self) -> None:
+        """Emit empty assembly. LLVM then neither unrolls the loop around it, nor moves loads across it.
+
+        Unrolling would guard a row's few turns with overlap checks, and early loads would spill a tile's registers.
+        """
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
     def sqrt(self, vector: ir.Value) -> ir.Value:
         return self._call("sqrt", vector)
@@ -175,16 +208,21 @@ class Lanes:
         return self._call("fmuladd", a, b, c)
 
     def _pointer(self, address: ir.Value) -> ir.Value:
-        return self._builder.inttoptr(address, self._type.as_pointer())
+        return self.builder.inttoptr(address, self._type.as_pointer())
 
     def _call(self, name: str, *vectors: ir.Value) -> ir.Value:
-        function_type = ir.FunctionType(self._type, [self._type] * len(vectors))
-        function = cgutils.get_or_insert_function(self._builder.module, function_type, f"llvm.{name}.{self._suffix}")
-        return self._builder.call(function, vectors)
+        return self._call_named(f"llvm.{name}.{self._suffix}", self._type, vectors)
+
+    def _call_named(self, name: str, result_type: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, function_type, name), arguments)
 
 
 Formula = Callable[..., ir.Value | None]
-"""Emits the work on one vector of each row. Takes a `Lanes`, then the vectors' addresses, then the scalars."""
+"""Emits the work on one vector of each row. Takes a `Lanes`, then the vectors' addresses, then the scalars.
+
+A scalar comes in every lane of a vector. A tuple among the scalars must hold int64, and comes as it is.
+"""
 
 
 def rowwise(
@@ -229,7 +267,8 @@ def _emit_row_loops(
     scalars = []
     for number, scalar_type in enumerate(scalar_types):
         scalar = builder.extract_value(scalar_tuple, number)
-        scalars.append(context.cast(builder, scalar, scalar_type, like.dtype))
+        is_tuple = isinstance(scalar_type, types.BaseTuple)
+        scalars.append(scalar if is_tuple else context.cast(builder, scalar, scalar_type, like.dtype))
 
     int64 = width.type
     item_bytes = int64(like.dtype.bitwidth // 8)
@@ -238,7 +277,7 @@ def _emit_row_loops(
     for lanes in lane_counts:
         stop = builder.and_(width, int64(-lanes))  # The width, rounded down to whole vectors.
         emit = Lanes(builder, context.get_value_type(like.dtype), lanes)
-        vectors = [emit.spread(scalar) for scalar in scalars]
+        vectors = [scalar if isinstance(scalar.type, ir.Aggregate) else emit.spread(scalar) for scalar in scalars]
         sums = cgutils.alloca_once_value(builder, emit.constant(0))
         with cgutils.for_range_slice(builder, start, stop, int64(lanes)) as (column, _):
             offset = builder.mul(column, item_bytes)
@@ -246,8 +285,7 @@ def _emit_row_loops(
             result = formula(emit, *addresses, *vectors)
             if result is not None:
                 builder.store(emit.add(builder.load(sums), result), sums)
-            # Without this empty assembly, LLVM would unroll these few turns and guard them with overlap checks.
-            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+            emit.keep_as_written()
         total = builder.fadd(total, emit.total(builder.load(sums)))
         start = stop
     return total
@@ -266,20 +304,6 @@ def copy_row(v: Lanes, target: ir.Value, source: ir.Value) -> None:
 @rowwise(addresses=2)
 def add_row(v: Lanes, target: ir.Value, source: ir.Value) -> None:
     v.store(target, v.add(v.load(target), v.load(source)))
-
-
-@rowwise(addresses=2, lane_counts=_LONG_ROW_LANES)
-def add_long_row(v: Lanes, target: ir.Value, source: ir.Value) -> None:
-    v.store(target, v.add(v.load(target), v.load(source)))
-
-
-@rowwise(addresses=5, lane_counts=_LONG_ROW_LANES)
-def add_four_rows(v: Lanes, target: ir.Value, a: ir.Value, b: ir.Value, c: ir.Value, d: ir.Value) -> None:
-    """Compute target += (a + b) + (c + d)."""
-    before = v.load(target)
-    first_pair = v.add(v.load(a), v.load(b))
-    second_pair = v.add(v.load(c), v.load(d))
-    v.store(target, v.add(before, v.add(first_pair, second_pair)))
 
 
 @rowwise(addresses=2)

@@ -42,10 +42,13 @@ def seconds_per_row(op: Op) -> float:
     row_sizes = [value.size(1) for value in (*op.inputs, *op.outputs) if value.has_rows]
     if op.kind in VIEWS or op.kind in SOURCES or not row_sizes:
         return 0.0
-    if op.kind in ("dot", "matmul"):
+    if op.kind in ("dot", "linear", "matmul"):
         return _product_seconds(op)
     if op.kind in ("field_dot", "field_dot_grad"):
         return _per_id_product_seconds(op)
+    if op.kind in ("pair_dots", "pair_dots_grad"):
+        _, vectors, width = op.inputs[-1].shape
+        return MULTIPLY_ADD_SECONDS * vectors * vectors * width
     if op.kind in ("attention", "attention_grad"):
         return _attention_seconds(op)
     if op.kind in ("in_batch_softmax", "group_softmax", "group_softmax_grad"):

@@ -40,6 +40,22 @@ def per_id_twice(x):
     return nn.tanh(inputs @ p(44, 17) / 4) * (nn.flatten(padded) @ p(27, 17) / 4)
 
 
+def per_id_layer(x):
+    inputs = nn.concat([h(x, 2), nn.flatten(nn.embedding(x.select("user", "item"), 8)), h(x, 3)])
+    return nn.relu(nn.linear(inputs, 16)) + nn.linear(inputs, 16) / 4
+
+
+def sums_over_fields(x):
+    embeddings = nn.embedding(x.select("user", "item"), 3)
+    return nn.sum(embeddings, axis=1) * nn.sum(embeddings * embeddings)[:, None] / 4
+
+
+def all_pairs(x):
+    vectors = h(x, 3, 2) / 3
+    square = nn.flatten(vectors @ nn.transpose(vectors))
+    return nn.concat([square[:, 3:4], square[:, 6:8]])
+
+
 def shared_norm(x):
     return nn.batch_norm(h(x, 3), name="norm") * nn.batch_norm(h(x, 3), name="norm")
 
@@ -99,6 +115,9 @@ MODELS = {
     "padded lists": lambda x: nn.embedding(x["tags"], 2, pool=None) + nn.mask(x["history"])[:, :, None] * p(2),
     "a product per id": lambda x: nn.flatten(nn.embedding(x.select("user", "item"), 8)) @ p(16, 16),
     "products per id among other inputs": per_id_twice,
+    "a layer per id": per_id_layer,
+    "sums over fields": sums_over_fields,
+    "all pairs": all_pairs,
     "across stages": in_a_worker,
     "bias and sigmoid or tanh": fused_on_a_gpu,
 }

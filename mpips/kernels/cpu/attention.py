@@ -8,7 +8,7 @@ across a vector. An array whose name ends in `_t` is transposed to match, as [wi
 import numpy as np
 from llvmlite import ir
 
-from mpips.kernels.cpu.tiles import Matrix, Strided, product
+from mpips.kernels.cpu.tiles import Matrix, Strided, plainly, product
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import Lanes, address_of, copy_row, fill_row, rowwise
 
@@ -77,10 +77,9 @@ def _transposed_factor(x: np.ndarray, column: int) -> Strided:
     return Strided(_at(x, 0, column), x.itemsize, x.strides[0])
 
 
-@kernel
+@inline
 def _product(like: np.ndarray, out: Matrix, left: Strided, right: Matrix, rows: int, depth: int, width: int) -> None:
-    """This is no inline helper, so that its many tiles are compiled once."""
-    product(like, out, left, right, rows, depth, _padded(width) * like.itemsize)
+    product(like, plainly(out), left, right, rows, depth, _padded(width) * like.itemsize)
 
 
 @inline

@@ -10,11 +10,22 @@ from functools import partial
 import numpy as np
 
 from mpips.entrywise import FORMULAS
-from mpips.kernels.binding import around, as_ragged, as_vectors, by_row, flat, in_turn, matrix, window, zeros_like
-from mpips.kernels.cpu import attention, bfloat16, dense, formulas, group_softmax, layer_norm, row_binders, rows, skinny
+from mpips.kernels.binding import around, as_vectors, by_row, flat, in_turn, matrix, window, zeros_like
+from mpips.kernels.cpu import (
+    attention,
+    bfloat16,
+    dense,
+    formulas,
+    group_softmax,
+    layer_norm,
+    pairs,
+    products,
+    row_binders,
+    rows,
+)
 from mpips.kernels.device import Binder, Call
 from mpips.kernels.mix import derive_seed
-from mpips.kernels.ragged import Ragged, aligned_zeros, clear
+from mpips.kernels.ragged import clear
 from mpips.kernels.threads import Threads
 
 _ONE_PASS_GRADIENTS = {"relu_grad": dense.RELU, "sigmoid_grad": dense.SIGMOID, "tanh_grad": dense.TANH}
@@ -28,8 +39,11 @@ def binders(seed: int, threads: Threads) -> dict[str, Binder]:
         entrywise[kind] = partial(_one_pass_gradient, activation, entrywise[kind])
     return {
         **entrywise,
-        "dot": _dot,
-        "matmul": _matmul,
+        "dot": partial(products.dot, threads),
+        "linear": partial(products.linear, threads),
+        "matmul": products.matmul,
+        "pair_dots": partial(_pair_dots, threads),
+        "pair_dots_grad": partial(_pair_dots_grad, threads),
         "bias": _bias,
         "bias_grad": _bias_grad,
         "bias_sigmoid": partial(_activated_bias, entrywise["sigmoid"]),
@@ -61,14 +75,16 @@ def binders(seed: int, threads: Threads) -> dict[str, Binder]:
         "group_softmax_grad": group_softmax.bind_grad,
         "loss": _loss,
         "record_loss": partial(_direct, dense.record_loss),
-        "gather": partial(_on_rows, rows.gather),
-        "gather_grad": partial(_on_rows, rows.gather_grad),
-        "pool": partial(_on_rows, rows.pool),
-        "pool_grad": partial(_on_rows, rows.pool_grad),
+        "gather": partial(row_binders.gather, threads),
+        "gather_grad": partial(row_binders.on_rows, rows.gather_grad),
+        "gather_sum": partial(row_binders.gather_sum, threads),
+        "gather_sum_grad": row_binders.gather_sum_grad,
+        "pool": partial(row_binders.pool, threads),
+        "pool_grad": partial(row_binders.on_rows, rows.pool_grad),
         "compact": row_binders.compact,
-        "compact_grad": row_binders.pack_grad,
+        "compact_grad": row_binders.compact_grad,
         "by_field": row_binders.by_field,
-        "by_field_grad": row_binders.pack_grad,
+        "by_field_grad": partial(row_binders.on_rows, rows.gather_grad),
         "field_dot": partial(row_binders.field_dot, threads),
         "field_dot_grad": partial(row_binders.field_dot_grad, threads),
     }
@@ -83,49 +99,18 @@ def _on_flat(function: Callable[..., None], x: np.ndarray, out: np.ndarray) -> C
     return partial(function, flat(x), flat(out))
 
 
-def _on_rows(function: Callable[..., None], *operands: np.ndarray | Ragged, width: int) -> Call:
-    """Bind `gather`, `pool` or the gradient of either. Each call looks up the arrays, since a resize replaces them."""
-    buffers = [as_ragged(operand) for operand in operands]
+def _pair_dots(threads: Threads, x: np.ndarray, out: np.ndarray) -> Call:
+    def compute(start: int, stop: int) -> None:
+        pairs.pair_dots(x[start:stop], threads.scratch(pairs.scratch_bytes(x)), out[start:stop])
 
-    def run() -> None:
-        arrays = [buffer.array for buffer in buffers]
-        function(*arrays, width)
-
-    return run
+    return partial(threads.over, len(x), compute, x.shape[1] / 2)
 
 
-def _dot(a: np.ndarray, b: np.ndarray, out: np.ndarray, *, transpose: str = "") -> Call:
-    is_sequence = a.ndim > 2
-    if is_sequence and skinny.suits(a.shape[-1], matrix(out)):
-        return _skinny_dot(matrix(a), matrix(b), matrix(out), transpose)
-    a, b = _transposed(matrix(a), matrix(b), transpose)
-    # For an outer product, matmul leaves BLAS for a slow loop. Otherwise matmul is faster, as dot first clears `out`.
-    if a.shape[1] == 1:
-        return partial(np.dot, a, b, matrix(out))
-    return partial(np.matmul, a, b, matrix(out))
+def _pair_dots_grad(threads: Threads, g: np.ndarray, x: np.ndarray, out: np.ndarray) -> Call:
+    def compute(start: int, stop: int) -> None:
+        pairs.pair_dots_grad(g[start:stop], x[start:stop], threads.scratch(pairs.scratch_bytes(x)), out[start:stop])
 
-
-def _skinny_dot(a: np.ndarray, b: np.ndarray, out: np.ndarray, transpose: str) -> Call:
-    if transpose == "a":
-        return partial(skinny.transposed_dot, a, b, out)
-    if transpose == "b":
-        weights = aligned_zeros(b.size, b.dtype).reshape(b.T.shape)
-        return in_turn(_copy(b.T, weights), partial(skinny.dot, a, weights, out))
-    return partial(skinny.dot, a, b, out)
-
-
-def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray, *, transpose: str = "") -> Call:
-    a, b = _transposed(a, b, transpose)
-    return partial(np.matmul, a, b, out)
-
-
-def _transposed(a: np.ndarray, b: np.ndarray, transpose: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return both factors, with the factor that `transpose` names transposed."""
-    if transpose == "a":
-        return a.mT, b
-    if transpose == "b":
-        return a, b.mT
-    return a, b
+    return partial(threads.over, len(x), compute, x.shape[1] / 2)
 
 
 def _bias(x: np.ndarray, b: np.ndarray, out: np.ndarray, *, relu: bool) -> Call:

@@ -105,12 +105,12 @@ def erf(x: np.ndarray, out: np.ndarray) -> None:
 def sum_middle(x: np.ndarray, out: np.ndarray) -> None:
     """Sum [outer, middle, inner] to [outer, inner]."""
     outer, middle, inner = x.shape
+    terms = x.ravel()
     for i in range(outer):
         if inner == 1:  # The terms are contiguous, so their sum vectorizes.
-            terms = x[i].ravel()
             total = x.dtype.type(0)
             for j in range(middle):
-                total += terms[j]
+                total += terms[np.uint64(i * middle + j)]
             out[i, 0] = total
         else:
             out[i] = 0

@@ -1,7 +1,7 @@
 """A linear layer on embeddings, with one product for each distinct id of a field in place of one for each row.
 
 Click data repeats its ids, so that saves about two thirds of the multiplications, and the embeddings are never
-spread out by row. The products are too small for BLAS to be quick at, and have a kernel of their own.
+spread out by row. Both passes take one panel of the layer's units at a time, which stays in the cache over all fields.
 
 `packed` holds the distinct embeddings, field after field, and `starts` has the number of each field's first.
 `inverse` is [fields, rows], and has the number of each use's embedding. `w` is [fields, width, units].
@@ -9,42 +9,52 @@ spread out by row. The products are too small for BLAS to be quick at, and have 
 
 import numpy as np
 
-from mpips.kernels.cpu.tiles import LINE, Matrix, Strided, product, row_address
+from mpips.kernels.cpu.picks import Picks, add_picks, add_rows_to_picks, adjacent_picks
+from mpips.kernels.cpu.tiles import (
+    LINE,
+    Matrix,
+    Result,
+    Strided,
+    corner,
+    plainly,
+    product,
+    row_address,
+    transpose,
+    whole_lines,
+)
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import add_four_rows, add_long_row, address_of, copy_row, fill_row
+from mpips.kernels.memory import address_of, copy_row, fill_row
 
-BLOCK_BYTES = 4 * LINE
-"""The forward pass takes so many bytes of each output row at a time, which keeps them in the cache over all fields."""
-_FIELDS_PER_PASS = 4
-"""Adding four fields at a time, with `add_four_rows`, takes fewer passes over the output."""
+PANEL_UNITS = 64
+_GROUP_PRODUCTS = 1024
+_GROUP_FIELDS = 8
+"""The products of a group of fields are added up in one pass. They must stay in the second cache until then."""
+_BLOCK_EMBEDDINGS = 96
+"""The summed gradients of so many embeddings stay in the first cache for both of their products."""
 
 
-@inline
-def _scratch(like: np.ndarray, rows: int, row_bytes: int) -> tuple[np.ndarray, Matrix]:
-    """Return memory, and a matrix in it whose rows are an odd number of lines apart, so that they use all cache sets.
-
-    Numba frees an array after its last use, and an address is no use. So a kernel returns its memory's length.
-    """
-    lines = (row_bytes + LINE - 1) // LINE
-    stride = (lines | 1) * LINE
-    memory = np.empty((rows * stride + LINE) // like.itemsize, like.dtype)
-    first_line = (address_of(memory) + LINE - 1) & -LINE
-    matrix = Matrix(first_line, stride)
-    if row_bytes % LINE:  # Stray bits in the padding could be denormal numbers, which are slow.
-        for row in range(rows):
-            last_line = row_address(matrix, row) + (row_bytes & -LINE)
-            fill_row(like, LINE // like.itemsize, (last_line,), (0.0,))
-    return memory, matrix
+def scratch_bytes(rows: int, w: np.ndarray) -> int:
+    """Return the scratch memory that `field_dot` and its gradient need."""
+    _, width, _ = w.shape
+    panel_rows = max(rows, _GROUP_PRODUCTS) + rows
+    return PANEL_UNITS * (panel_rows * w.itemsize + width * w.itemsize + LINE)
 
 
 @kernel
 def by_field(
-    row_offsets: np.ndarray, width: int, seen: np.ndarray, origins: np.ndarray, inverse: np.ndarray, starts: np.ndarray
+    rows: np.ndarray,
+    row_offsets: np.ndarray,
+    width: int,
+    seen: np.ndarray,
+    packed: np.ndarray,
+    origins: np.ndarray,
+    inverse: np.ndarray,
+    starts: np.ndarray,
 ) -> int:
-    """Number each field's distinct table rows, field after field, and return how many there are.
+    """Number and pack each field's distinct table rows, field after field, and return how many there are.
 
-    `row_offsets` is [rows, fields]. `origins` gets each distinct row's offset and width, and needs one entry to spare.
-    `seen` is scratch memory, with two entries for each table row that would fit into the rows' buffer.
+    `row_offsets` is [rows, fields]. `origins` gets each distinct row's offset, and needs one entry to spare.
+    `seen` is scratch memory, with two entries for each table row that would fit into `rows`.
     """
     seen[:] = -1
     shift = int(np.log2(width))  # Rows are at least `width` apart, so no two share a cell of `seen`.
@@ -57,61 +67,74 @@ def by_field(
             cell = np.uint32(row_offset >> shift)  # Numba tests a signed index for being negative.
             # Whether a row is new cannot be predicted, so this is arithmetic, with no branch. The next entry
             # of `origins` is always written, and is kept only if the row is new.
-            is_new = seen[cell] < first
-            number = seen[cell] + is_new * (count - seen[cell])
+            number = seen[cell]
+            is_new = np.int64(number < first)
+            number += (count - number) & -is_new
             seen[cell] = number
             inverse[field, row] = number
-            origins[np.uint32(count), 0] = row_offset
-            origins[np.uint32(count), 1] = width
+            origins[np.uint32(count)] = row_offset
             count += is_new
     starts[-1] = count
+
+    size = rows.itemsize
+    for number in range(count):
+        target = address_of(packed) + number * width * size
+        copy_row(rows, width, (target, address_of(rows) + origins[number] * size), ())
     return count
 
 
 @kernel
 def field_dot(
-    packed: np.ndarray, inverse: np.ndarray, starts: np.ndarray, w: np.ndarray, start: int, stop: int, out: np.ndarray
-) -> int:
-    """Add `embeddings @ w` to the columns of `out` from `start` to `stop`. The result only keeps memory alive."""
-    fields, width, _ = w.shape
+    packed: np.ndarray,
+    inverse: np.ndarray,
+    starts: np.ndarray,
+    w: np.ndarray,
+    addend: np.ndarray,
+    relu: bool,
+    start: int,
+    stop: int,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Compute the columns from `start` to `stop` of `embeddings @ w + addend`. The addend is one row, or is `out`."""
+    fields, width, units = w.shape
     size = w.itemsize
-    weights_memory, weights = _scratch(w, width, BLOCK_BYTES)
-    products_memory, products = _scratch(w, _FIELDS_PER_PASS * len(out), BLOCK_BYTES)
-    weights_memory[:] = 0
-    for column in range(start, stop, BLOCK_BYTES // size):
-        columns = min(BLOCK_BYTES // size, stop - column)
-        for first_field in range(0, fields, _FIELDS_PER_PASS):
-            stop_field = min(first_field + _FIELDS_PER_PASS, fields)
+    whole_out = Matrix(address_of(out), units * size)
+    whole_addend = Matrix(address_of(addend), units * size if len(addend) > 1 else 0)
+    for column in range(start, stop, PANEL_UNITS):
+        columns = min(PANEL_UNITS, stop - column)
+        products = Matrix(address_of(scratch), whole_lines(columns * size))
+        target = corner(whole_out, 0, column * size)
+        so_far = corner(whole_addend, 0, column * size)
+        first_field = 0
+        while first_field < fields:
+            stop_field = _end_of_group(starts, first_field)
             # The scratch matrix, shifted so that an embedding's number is the row of its product.
-            by_number = Matrix(row_address(products, -starts[first_field]), products.row_stride)
+            by_number = corner(products, -starts[first_field], 0)
             for field in range(first_field, stop_field):
-                for k in range(width):
-                    copy_row(w, columns, (row_address(weights, k), address_of(w[field, k]) + column * size), ())
                 first = starts[field]
                 embeddings = Strided(address_of(packed) + first * width * size, width * size, size)
-                target = Matrix(row_address(by_number, first), by_number.row_stride)
-                product(w, target, embeddings, weights, starts[field + 1] - first, width, columns * size)
-            _add_products(by_number, inverse, first_field, stop_field, column, columns, out)
-    return len(weights_memory) + len(products_memory)
+                weights = Matrix(address_of(w) + (field * width * units + column) * size, units * size)
+                result = plainly(corner(by_number, first, 0))
+                product(w, result, embeddings, weights, starts[field + 1] - first, width, columns * size)
+
+            floor = 0.0 if relu and stop_field == fields else -np.inf
+            for row in range(len(out)):
+                uses = address_of(inverse) + first_field * inverse.strides[0] + row * inverse.itemsize
+                picks = Picks(uses, inverse.strides[0], stop_field - first_field, by_number.row_stride)
+                addresses = (row_address(target, row), row_address(so_far, row), by_number.address)
+                add_picks(w, columns, addresses, (picks, floor))
+            so_far = target
+            first_field = stop_field
 
 
 @inline
-def _add_products(
-    products: Matrix, inverse: np.ndarray, first_field: int, stop_field: int, column: int, columns: int, out: np.ndarray
-) -> None:
-    """Add to each row of `out`, from `column` on, the products of the row's embeddings in these fields."""
-    rows, units = out.shape
-    for row in range(rows):
-        target = address_of(out) + (row * units + column) * out.itemsize
-        if stop_field - first_field == _FIELDS_PER_PASS:
-            a = row_address(products, inverse[first_field, row])
-            b = row_address(products, inverse[first_field + 1, row])
-            c = row_address(products, inverse[first_field + 2, row])
-            d = row_address(products, inverse[first_field + 3, row])
-            add_four_rows(out, columns, (target, a, b, c, d), ())
-        else:
-            for field in range(first_field, stop_field):
-                add_long_row(out, columns, (target, row_address(products, inverse[field, row])), ())
+def _end_of_group(starts: np.ndarray, first_field: int) -> int:
+    last_stop = min(first_field + _GROUP_FIELDS, len(starts) - 1)
+    stop = first_field + 1
+    while stop < last_stop and starts[stop + 1] - starts[first_field] <= _GROUP_PRODUCTS:
+        stop += 1
+    return stop
 
 
 @kernel
@@ -123,61 +146,60 @@ def field_dot_grad(
     w: np.ndarray,
     start: int,
     stop: int,
+    scratch: np.ndarray,
     packed_grad: np.ndarray,
     w_grad: np.ndarray,
-) -> int:
-    """Compute both gradients for the fields from `start` to `stop`. The result only keeps memory alive."""
+) -> None:
+    """Compute both gradients for the fields from `start` to `stop`."""
     _, width, units = w.shape
+    rows = len(g)
     size = w.itemsize
     embedding_bytes = width * size
-    sums_memory, sums = _scratch(w, len(g), units * size)
-    transposed_memory, transposed = _scratch(w, units, embedding_bytes)
-    embeddings_memory, padded_embeddings = _scratch(w, len(g), embedding_bytes)
-    weights_memory, padded_weights = _scratch(w, width, units * size)
-    for field in range(start, stop):
-        first = starts[field]
-        distinct = starts[field + 1] - first
-        _sum_by_embedding(g, inverse[field], first, distinct, sums)
+    none = Matrix(0, 0)
+    no_relu = np.bool_(False)
+    for column in range(0, units, PANEL_UNITS):
+        columns = min(PANEL_UNITS, units - column)
+        stride = whole_lines(columns * size)
+        sums = Matrix(address_of(scratch), stride)
+        g_copy = corner(sums, rows, 0)
+        transposed = Matrix(row_address(g_copy, rows), whole_lines(embedding_bytes))
+        g_panel = _contiguous_panel(g, column, columns, g_copy)
 
-        # The embeddings' gradient is sums @ w.T. A product writes whole lines, so it may need padded rows.
-        _transpose(w[field], transposed_memory, transposed)
-        target = Matrix(address_of(packed_grad) + first * embedding_bytes, embedding_bytes)
-        needs_padding = embedding_bytes % LINE > 0
-        result = padded_embeddings if needs_padding else target
-        product(w, result, Strided(sums.address, sums.row_stride, size), transposed, distinct, units, embedding_bytes)
-        if needs_padding:
-            _copy_rows(w, target, padded_embeddings, distinct, width)
+        for field in range(start, stop):
+            first = starts[field]
+            last = starts[field + 1]
+            by_number = corner(sums, -first, 0)
+            fill_row(g, (last - first) * stride // size, (sums.address,), (0.0,))
+            picks = adjacent_picks(address_of(inverse), field * rows, (field + 1) * rows, stride)
+            add_rows_to_picks(g, columns, (by_number.address, g_panel.address), (picks, (g_panel.row_stride,)))
 
-        # The weights' gradient is embeddings.T @ sums.
-        embeddings_transposed = Strided(address_of(packed) + first * embedding_bytes, size, embedding_bytes)
-        product(w, padded_weights, embeddings_transposed, sums, width, distinct, units * size)
-        _copy_rows(w, Matrix(address_of(w_grad[field]), units * size), padded_weights, width, units)
-    return len(sums_memory) + len(transposed_memory) + len(embeddings_memory) + len(weights_memory)
+            weights_offset = (field * width * units + column) * size
+            transpose(w, transposed, Matrix(address_of(w) + weights_offset, units * size), width, columns)
+            of_weights = Matrix(address_of(w_grad) + weights_offset, units * size)
+            # One block, even if it is empty, so that the weights' gradient is written.
+            for block in range(first, max(last, first + 1), _BLOCK_EMBEDDINGS):
+                count = min(_BLOCK_EMBEDDINGS, last - block)
+                block_sums = corner(by_number, block, 0)
+
+                # The weights' gradient is embeddings.T @ sums.
+                embeddings = Strided(address_of(packed) + block * embedding_bytes, size, embedding_bytes)
+                result = Result(of_weights, of_weights if block > first else none, no_relu)
+                product(w, result, embeddings, block_sums, width, count, columns * size)
+
+                # The embeddings' gradient is sums @ w.T.
+                of_embeddings = Matrix(address_of(packed_grad) + block * embedding_bytes, embedding_bytes)
+                result = Result(of_embeddings, of_embeddings if column > 0 else none, no_relu)
+                left = Strided(block_sums.address, stride, size)
+                product(w, result, left, transposed, count, columns, embedding_bytes)
 
 
 @inline
-def _sum_by_embedding(g: np.ndarray, field_inverse: np.ndarray, first: int, distinct: int, out: Matrix) -> None:
-    """Sum the rows of `g` that use the same embedding. The field's embeddings are numbered from `first`."""
+def _contiguous_panel(g: np.ndarray, column: int, columns: int, room: Matrix) -> Matrix:
+    """Return some columns of `g`. Rows that lie far apart would use only a part of the cache, so they are copied."""
     rows, units = g.shape
-    for number in range(distinct):
-        fill_row(g, units, (row_address(out, number),), (0.0,))
+    panel = Matrix(address_of(g) + column * g.itemsize, units * g.itemsize)
+    if columns == units:
+        return panel
     for row in range(rows):
-        source = address_of(g) + row * units * g.itemsize
-        add_long_row(g, units, (row_address(out, field_inverse[row] - first), source), ())
-
-
-@inline
-def _transpose(source: np.ndarray, memory: np.ndarray, out: Matrix) -> None:
-    """Write the transpose of `source` to `out`, which lies in `memory`."""
-    rows, columns = source.shape
-    start = (out.address - address_of(memory)) // memory.itemsize
-    stride = out.row_stride // memory.itemsize
-    for column in range(columns):
-        for row in range(rows):
-            memory[np.uint64(start + column * stride + row)] = source[row, column]
-
-
-@inline
-def _copy_rows(like: np.ndarray, target: Matrix, source: Matrix, rows: int, width: int) -> None:
-    for row in range(rows):
-        copy_row(like, width, (row_address(target, row), row_address(source, row)), ())
+        copy_row(g, columns, (row_address(room, row), row_address(panel, row)), ())
+    return room

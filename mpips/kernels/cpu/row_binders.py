@@ -1,27 +1,87 @@
-"""The CPU's binders for the ops that only trainers run: packing table rows, and the first layer's product.
+"""The CPU's binders for the ops that read table rows, the first layer's product among them.
 
 A `Ragged` gets a new array whenever it is resized, so a call looks its arrays up each time that it runs.
-`origins` holds two numbers for each row that was packed: its row offset in the source, and its width.
+Threads share out no gradient of table rows, since any two uses may add to the same row.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from mpips.kernels.binding import as_ragged, in_turn
-from mpips.kernels.cpu import fields, rows
+from mpips.kernels.binding import as_ragged, flat, in_turn
+from mpips.kernels.cpu import fields, products, rows
 from mpips.kernels.device import Call
-from mpips.kernels.ragged import Ragged, clear
+from mpips.kernels.ragged import Ragged
 from mpips.kernels.tables import routing
 from mpips.kernels.threads import Threads
+
+_NUMBERS_PER_ROW = 128
+"""Moving so many numbers is as much work as one row is to `Threads`."""
+
+
+def on_rows(function: Callable[..., None], *operands: np.ndarray | Ragged, width: int) -> Call:
+    """Bind a kernel that takes each operand as a flat array, and then the width."""
+    buffers = [as_ragged(operand) for operand in operands]
+
+    def run() -> None:
+        arrays = [buffer.array for buffer in buffers]
+        function(*arrays, width)
+
+    return run
+
+
+def gather(threads: Threads, source: Ragged, row_offsets: np.ndarray, out: np.ndarray, *, width: int) -> Call:
+    row_offsets = flat(row_offsets)
+    out = flat(out)
+
+    def copy(start: int, stop: int) -> None:
+        rows.gather(source.array, row_offsets[start:stop], out[start * width : stop * width], width)
+
+    return partial(threads.over, len(row_offsets), copy, width / _NUMBERS_PER_ROW)
+
+
+def gather_sum(
+    threads: Threads, source: Ragged, row_offsets: np.ndarray, out: np.ndarray, *, width: int, squared: bool
+) -> Call:
+    row_count, field_count = row_offsets.shape
+    out = out.reshape(row_count, width)
+
+    def add_up(start: int, stop: int) -> None:
+        rows.gather_sum(source.array, row_offsets[start:stop], squared, out[start:stop])
+
+    return partial(threads.over, row_count, add_up, field_count * width / _NUMBERS_PER_ROW)
+
+
+def gather_sum_grad(
+    g: np.ndarray, source: Ragged, row_offsets: np.ndarray, total: Ragged, *, width: int, squared: bool
+) -> Call:
+    g = g.reshape(len(g), width)
+    return lambda: rows.gather_sum_grad(g, source.array, row_offsets, squared, total.array)
+
+
+def pool(threads: Threads, *operands: np.ndarray | Ragged, width: int) -> Call:
+    buffers = [as_ragged(operand) for operand in operands]
+    _, row_offsets, ends, _, _ = buffers
+    lists = len(ends.array)
+
+    def add_up(start: int, stop: int) -> None:
+        arrays = [buffer.array for buffer in buffers]
+        rows.pool(*arrays, width, start, stop)
+
+    def run() -> None:
+        uses_per_list = len(row_offsets.array) / max(lists, 1)
+        threads.over(lists, add_up, uses_per_list * width / _NUMBERS_PER_ROW)
+
+    return run
 
 
 def compact(source: Ragged, *operands: np.ndarray | Ragged, widths: Sequence[int]) -> Call:
     """Bind the op that packs the rows which some lookups use, each row once.
 
     The operands are each lookup's row offsets, the packed rows, `origins`, and each lookup's new row offsets.
+    `origins` holds two numbers for each row that was packed: its row offset in the source, and its width.
     """
     buffers = [as_ragged(operand) for operand in operands]
     lookups = buffers[: len(widths)]
@@ -54,8 +114,7 @@ def compact(source: Ragged, *operands: np.ndarray | Ragged, widths: Sequence[int
     return run
 
 
-def pack_grad(g: Ragged, origins: Ragged, total: Ragged, **_: object) -> Call:
-    """Bind the gradient of `compact` or of `by_field`."""
+def compact_grad(g: Ragged, origins: Ragged, total: Ragged, **_: object) -> Call:
     return lambda: rows.pack_grad(g.array, origins.array.reshape(-1, 2), total.array)
 
 
@@ -72,34 +131,52 @@ def by_field(
     """Bind the op that packs each field's distinct rows, field after field."""
     inverse = _field_major(inverse)
     seen = Ragged(np.int32)
-    packed_offsets = Ragged(np.int32)
 
     def run() -> None:
         seen.resize(2 * len(source.array) // width + 1)
-        pairs = origins.resize(2 * (row_offsets.size + 1)).reshape(-1, 2)
-        count = fields.by_field(row_offsets, width, seen.array, pairs, inverse, starts)
-        rows.pack(source.array, pairs[:count], packed_offsets.resize(count), out.resize(count * width))
-        origins.resize(2 * count)
+        out.resize(row_offsets.size * width)
+        origins.resize(row_offsets.size + 1)
+        count = fields.by_field(source.array, row_offsets, width, seen.array, out.array, origins.array, inverse, starts)
+        out.resize(count * width)
+        origins.resize(count)
 
     return run
 
 
 def field_dot(
-    threads: Threads, packed: Ragged, inverse: np.ndarray, starts: np.ndarray, w: np.ndarray, *rest: np.ndarray
+    threads: Threads,
+    packed: Ragged,
+    inverse: np.ndarray,
+    starts: np.ndarray,
+    w: np.ndarray,
+    *rest: np.ndarray,
+    before: int,
+    after: int,
+    relu: bool,
 ) -> Call:
-    """Bind the first layer's product. `rest` is an optional addend, and the output. Threads share out the columns."""
-    *addends, out = rest
+    """Bind the first layer. `rest` is its other inputs, any bias, and the output. Threads share out the columns."""
+    *others, out = rest
     inverse = _field_major(inverse)
-    w = _split_by_field(w, len(inverse))
-    units = w.shape[-1]
-    block_units = fields.BLOCK_BYTES // w.itemsize
-    blocks = math.ceil(units / block_units)
+    field_weights, side_weights = _split(w, len(inverse), before, after)
+    sides = others[: len(side_weights)]
+    units = w.shape[1]
+    has_bias = len(others) > len(sides)
+    addend = others[-1].reshape(1, units) if has_bias else np.zeros((1, units), w.dtype)
 
-    def add_blocks(start: int, stop: int) -> None:
-        fields.field_dot(packed.array, inverse, starts, w, start * block_units, min(stop * block_units, units), out)
+    calls = []
+    for side, weights in zip(sides, side_weights, strict=True):
+        calls.append(products.by_tiles(threads, side, weights, out, addend=addend))
+        addend = out
+    scratch_bytes = fields.scratch_bytes(len(out), field_weights)
 
-    begin = partial(np.copyto, out, addends[0]) if addends else partial(clear, out)
-    return in_turn(begin, partial(threads.over, blocks, add_blocks, inverse.size))
+    def compute_panels(first_panel: int, stop_panel: int) -> None:
+        start = first_panel * fields.PANEL_UNITS
+        stop = min(stop_panel * fields.PANEL_UNITS, units)
+        scratch = threads.scratch(scratch_bytes)
+        fields.field_dot(packed.array, inverse, starts, field_weights, addend, relu, start, stop, scratch, out)
+
+    panels = math.ceil(units / fields.PANEL_UNITS)
+    return in_turn(*calls, partial(threads.over, panels, compute_panels, inverse.size))
 
 
 def field_dot_grad(
@@ -109,24 +186,34 @@ def field_dot_grad(
     inverse: np.ndarray,
     starts: np.ndarray,
     w: np.ndarray,
-    packed_grad: Ragged,
-    w_grad: np.ndarray,
+    *rest: np.ndarray | Ragged,
+    before: int,
+    after: int,
 ) -> Call:
-    """Bind the gradient of `field_dot`. Threads share out the fields."""
+    """Bind the gradient of `field_dot`. `rest` is its other inputs, and both outputs. Threads share out the fields."""
+    *sides, packed_grad, w_grad = rest
+    assert isinstance(packed_grad, Ragged) and isinstance(w_grad, np.ndarray)
     inverse = _field_major(inverse)
     field_count = len(inverse)
-    w = _split_by_field(w, field_count)
-    w_grad = w_grad.reshape(w.shape)
-    rows_per_field = g.nbytes // fields.BLOCK_BYTES
+    field_weights, _ = _split(w, field_count, before, after)
+    field_grads, side_grads = _split(w_grad, field_count, before, after)
+    scratch_bytes = fields.scratch_bytes(len(g), field_weights)
+
+    calls = []
+    for side, side_grad in zip(sides, side_grads, strict=True):
+        assert isinstance(side, np.ndarray)
+        calls.append(products.bind(threads, side, g, side_grad, transpose="a"))
 
     def compute_fields(start: int, stop: int) -> None:
-        fields.field_dot_grad(g, packed.array, inverse, starts, w, start, stop, packed_grad.array, w_grad)
+        scratch = threads.scratch(scratch_bytes)
+        inputs = (g, packed.array, inverse, starts, field_weights)
+        fields.field_dot_grad(*inputs, start, stop, scratch, packed_grad.array, field_grads)
 
     def run() -> None:
         packed_grad.resize(len(packed.array))
-        threads.over(field_count, compute_fields, rows_per_field)
+        threads.over(field_count, compute_fields, g.size / fields.PANEL_UNITS)
 
-    return run
+    return in_turn(*calls, run)
 
 
 def _field_major(inverse: np.ndarray) -> np.ndarray:
@@ -135,6 +222,8 @@ def _field_major(inverse: np.ndarray) -> np.ndarray:
     return inverse.reshape(field_count, row_count)
 
 
-def _split_by_field(w: np.ndarray, field_count: int) -> np.ndarray:
-    """View [fields * width, units] as [fields, width, units]."""
-    return w.reshape(field_count, -1, w.shape[1])
+def _split(w: np.ndarray, field_count: int, before: int, after: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """View the weights of the embeddings as [fields, width, units], and list those of the inputs beside them."""
+    stop = len(w) - after
+    sides = [side for side in (w[:before], w[stop:]) if len(side)]
+    return w[before:stop].reshape(field_count, -1, w.shape[1]), sides

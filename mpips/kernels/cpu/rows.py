@@ -1,12 +1,21 @@
 """Moves table rows between a flat buffer and a micro-batch. A row offset is where a row starts in the buffer.
 
-All arrays are flat, but for `origins`. A gradient kernel adds to `total`, which is laid out like the buffer.
+Arrays are flat unless a kernel says otherwise. A gradient kernel adds to `total`, which is laid out like the buffer.
 """
 
 import numpy as np
 
+from mpips.kernels.cpu.picks import (
+    adjacent_picks,
+    sum_picks,
+    sum_picks_grad,
+    sum_squared_picks,
+    sum_squared_picks_grad,
+    weigh_picks,
+    weigh_picks_grad,
+)
 from mpips.kernels.jit import kernel
-from mpips.kernels.memory import add_row, add_scaled_row, address_of, copy_row, fill_row
+from mpips.kernels.memory import add_row, address_of, copy_row
 
 
 @kernel
@@ -29,18 +38,50 @@ def gather_grad(g: np.ndarray, row_offsets: np.ndarray, total: np.ndarray, width
 
 
 @kernel
+def gather_sum(rows: np.ndarray, row_offsets: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    """Sum the rows of all fields, or their squares. `row_offsets` is [rows, fields], and `out` [rows, width]."""
+    fields = row_offsets.shape[1]
+    width = out.shape[1]
+    for row in range(len(out)):
+        picks = adjacent_picks(address_of(row_offsets), row * fields, (row + 1) * fields, rows.itemsize)
+        addresses = (address_of(out) + row * width * rows.itemsize, address_of(rows))
+        if squared:
+            sum_squared_picks(rows, width, addresses, (picks,))
+        else:
+            sum_picks(rows, width, addresses, (picks,))
+
+
+@kernel
+def gather_sum_grad(g: np.ndarray, rows: np.ndarray, row_offsets: np.ndarray, squared: bool, total: np.ndarray) -> None:
+    fields = row_offsets.shape[1]
+    width = g.shape[1]
+    for row in range(len(g)):
+        picks = adjacent_picks(address_of(row_offsets), row * fields, (row + 1) * fields, g.itemsize)
+        source = address_of(g) + row * width * g.itemsize
+        if squared:
+            sum_squared_picks_grad(g, width, (address_of(total), source, address_of(rows)), (picks,))
+        else:
+            sum_picks_grad(g, width, (address_of(total), source), (picks,))
+
+
+@kernel
 def pool(
-    rows: np.ndarray, row_offsets: np.ndarray, ends: np.ndarray, weights: np.ndarray, out: np.ndarray, width: int
+    rows: np.ndarray,
+    row_offsets: np.ndarray,
+    ends: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    width: int,
+    first_list: int,
+    stop_list: int,
 ) -> None:
-    """Write the weighted sum of each list's rows to `out`. `ends` has the use at which each list stops."""
+    """Write the weighted sum of some lists' rows to `out`. `ends` has the use at which each list stops."""
     size = rows.itemsize
-    start = 0
-    for list_number in range(len(ends)):
+    start = ends[first_list - 1] if first_list > 0 else 0
+    for list_number in range(first_list, stop_list):
+        picks = adjacent_picks(address_of(row_offsets), start, ends[list_number], size)
         target = address_of(out) + list_number * width * size
-        fill_row(rows, width, (target,), (0.0,))
-        for use in range(start, ends[list_number]):
-            source = address_of(rows) + row_offsets[use] * size
-            add_scaled_row(rows, width, (target, source), (weights[use],))
+        weigh_picks(rows, width, (target, address_of(rows)), (picks, (address_of(weights) + start * size, size)))
         start = ends[list_number]
 
 
@@ -51,10 +92,9 @@ def pool_grad(
     size = g.itemsize
     start = 0
     for list_number in range(len(ends)):
+        picks = adjacent_picks(address_of(row_offsets), start, ends[list_number], size)
         source = address_of(g) + list_number * width * size
-        for use in range(start, ends[list_number]):
-            target = address_of(total) + row_offsets[use] * size
-            add_scaled_row(g, width, (target, source), (weights[use],))
+        weigh_picks_grad(g, width, (address_of(total), source), (picks, (address_of(weights) + start * size, size)))
         start = ends[list_number]
 
 

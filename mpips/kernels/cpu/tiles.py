@@ -1,4 +1,4 @@
-"""Small matrix products on raw addresses, a register tile at a time."""
+"""Matrix products and transposes on raw addresses, a register tile at a time."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,16 +12,19 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from mpips.kernels.jit import Compiled, inline
+from mpips.kernels.compiled_files import has_large_registers
+from mpips.kernels.jit import Compiled, inline, kernel
 from mpips.kernels.memory import Definition, Lanes
 
 LINE = 64
 """In bytes: a cache line, and the width of a vector."""
-_WIDE_ROWS = 4
-_WIDE_LINES = 4
+PANEL_BYTES = 4 * LINE
+"""The width of the widest tiles."""
+_WIDE_ROWS = 6
+_LOW_ROWS = 4
 _TALL_ROWS = 8
-_ROWS_IN_SMALL_REGISTERS = 4
-"""Without AVX-512, the registers hold the sums of only four lines: one line each of so many rows."""
+_ROWS_IN_SMALL_REGISTERS = 6
+"""Without AVX-512, the registers hold the sums of only six lines: one line each of so many rows."""
 
 
 class Matrix(NamedTuple):
@@ -39,114 +42,271 @@ class Strided(NamedTuple):
     column_stride: int
 
 
+class Result(NamedTuple):
+    """Where a product goes, and what is done to it on the way."""
+
+    out: Matrix
+    addend: Matrix
+    """It may be `out` itself. With a stride of 0 it is a bias, and with an address of 0 there is none."""
+    relu: bool
+
+
+_MATRIX = types.NamedUniTuple(types.int64, len(Matrix._fields), Matrix)
+_STRIDED = types.NamedUniTuple(types.int64, len(Strided._fields), Strided)
+_RESULT = types.NamedTuple([_MATRIX, _MATRIX, types.boolean], Result)
+
+
 @inline
 def row_address(matrix: Matrix | Strided, row: int) -> int:
     return matrix.address + row * matrix.row_stride
 
 
-class _TileEmitter:
-    """Emits the code for a tile of `out = left @ right`. Rows past `last_row` repeat that row."""
+@inline
+def corner(matrix: Matrix, row: int, offset: int) -> Matrix:
+    """Return the part of a matrix from this row on, and from `offset` bytes into each row. No matrix stays none."""
+    address = row_address(matrix, row) + offset if matrix.address else 0
+    return Matrix(address, matrix.row_stride)
 
-    def __init__(self, context: BaseContext, builder: ir.IRBuilder, dtype: types.Float, args: Sequence[ir.Value]):
-        _, out, left, right, depth, last_row = args
+
+@inline
+def left_corner(matrix: Strided, row: int, column: int) -> Strided:
+    """Return the part of a left factor from this row and this column on."""
+    address = row_address(matrix, row) + column * matrix.column_stride
+    return Strided(address, matrix.row_stride, matrix.column_stride)
+
+
+@inline
+def plainly(out: Matrix) -> Result:
+    return Result(out, Matrix(0, 0), np.bool_(False))
+
+
+@inline
+def whole_lines(size: int) -> int:
+    """Round a number of bytes up."""
+    return (size + LINE - 1) & -LINE
+
+
+class _Lines:
+    """Emits loads and stores of a tile's lines. Rows past `last_row` repeat that row."""
+
+    def __init__(self, context: BaseContext, builder: ir.IRBuilder, dtype: types.Float, last_row: ir.Value) -> None:
         self._builder = builder
-        self._out = Matrix(*cgutils.unpack_tuple(builder, out))
-        self._left = Strided(*cgutils.unpack_tuple(builder, left))
-        self._right = Matrix(*cgutils.unpack_tuple(builder, right))
-        self._depth = depth
         self._last_row = last_row
-        self._int64 = depth.type
-        self._number_type = context.get_value_type(dtype)
-        self._lanes = Lanes(builder, self._number_type, 8 * LINE // dtype.bitwidth)
+        self._int64 = last_row.type
+        self._item_bytes = dtype.bitwidth // 8
+        self.count = LINE // self._item_bytes
+        """The numbers in a line."""
+        self.lanes = Lanes(builder, context.get_value_type(dtype), self.count)
 
-    def emit(self, rows: range, lines: range) -> None:
-        """Emit one loop over the depth, which keeps the sums of these rows and lines in registers."""
-        builder = self._builder
-        clamped_rows = {row: self._clamp(row) for row in rows}
-        sums = {}
-        for row, line in itertools.product(rows, lines):
-            sums[row, line] = cgutils.alloca_once_value(builder, self._lanes.spread(self._number_type(0)))
+    def mask(self, size: ir.Value) -> ir.Value:
+        """Return the mask of a line's first `size` bytes."""
+        return self.lanes.first(self._builder.sdiv(size, self._int64(self._item_bytes)))
 
-        with cgutils.for_range(builder, self._depth) as loop:
-            vectors = {line: self._lanes.load(self._line_address(self._right, loop.index, line)) for line in lines}
-            for row in rows:
-                factor = self._lanes.spread(self._left_entry(clamped_rows[row], loop.index))
-                for line in lines:
-                    total = self._lanes.multiply_add(factor, vectors[line], builder.load(sums[row, line]))
-                    builder.store(total, sums[row, line])
-
-        for row, line in sums:
-            target = self._line_address(self._out, clamped_rows[row], line)
-            self._lanes.store(target, builder.load(sums[row, line]))
-
-    def _clamp(self, row: int) -> ir.Value:
+    def clamp(self, row: int) -> ir.Value:
         is_past_the_end = self._builder.icmp_signed("<", self._last_row, self._int64(row))
         return self._builder.select(is_past_the_end, self._last_row, self._int64(row))
+
+    def address(self, matrix: Matrix, row: ir.Value, line: int) -> ir.Value:
+        row_start = self._advance(matrix.address, row, matrix.row_stride)
+        return self._builder.add(row_start, self._int64(line * LINE))
+
+    def spread_entry(self, matrix: Strided, row: ir.Value, column: ir.Value) -> ir.Value:
+        row_start = self._advance(matrix.address, row, matrix.row_stride)
+        address = self._advance(row_start, column, matrix.column_stride)
+        return self.lanes.load_spread(address)
 
     def _advance(self, address: ir.Value, count: ir.Value, stride: ir.Value) -> ir.Value:
         return self._builder.add(address, self._builder.mul(count, stride))
 
-    def _line_address(self, matrix: Matrix, row: ir.Value, line: int) -> ir.Value:
-        row_start = self._advance(matrix.address, row, matrix.row_stride)
-        return self._builder.add(row_start, self._int64(line * LINE))
 
-    def _left_entry(self, row: ir.Value, column: ir.Value) -> ir.Value:
-        row_start = self._advance(self._left.address, row, self._left.row_stride)
-        address = self._advance(row_start, column, self._left.column_stride)
-        return self._builder.load(self._builder.inttoptr(address, self._number_type.as_pointer()))
+class _TileEmitter:
+    """Emits the code for a tile of a product. If it is `partial`, its one line ends where the rows do."""
+
+    def __init__(
+        self, context: BaseContext, builder: ir.IRBuilder, dtype: types.Float, args: Sequence[ir.Value], partial: bool
+    ) -> None:
+        _, result, left, right, depth, last_row, row_bytes = args
+        out, addend, relu = cgutils.unpack_tuple(builder, result)
+        self._builder = builder
+        self._out = Matrix(*cgutils.unpack_tuple(builder, out))
+        self._addend = Matrix(*cgutils.unpack_tuple(builder, addend))
+        self._relu = relu
+        self._left = Strided(*cgutils.unpack_tuple(builder, left))
+        self._right = Matrix(*cgutils.unpack_tuple(builder, right))
+        self._depth = depth
+        self._last_row = last_row
+        self._lines = _Lines(context, builder, dtype, last_row)
+        self._mask = self._lines.mask(row_bytes) if partial else None
+
+    def emit(self, rows: range, lines: range) -> None:
+        """Emit one loop over the depth, which keeps the sums of these rows and lines in registers.
+
+        The addend is read before any sum is written, so a repeated row only writes the same numbers again.
+        """
+        builder = self._builder
+        lanes = self._lines.lanes
+        address = self._lines.address
+        clamped = {row: self._lines.clamp(row) for row in rows}
+        zero = lanes.constant(0)
+        sums = {place: cgutils.alloca_once_value(builder, zero) for place in itertools.product(rows, lines)}
+
+        with builder.if_then(cgutils.is_not_null(builder, self._addend.address)):
+            for (row, line), total in sums.items():
+                builder.store(lanes.load(address(self._addend, clamped[row], line), self._mask), total)
+
+        with cgutils.for_range(builder, self._depth) as loop:
+            vectors = {line: lanes.load(address(self._right, loop.index, line), self._mask) for line in lines}
+            for row in rows:
+                factor = self._lines.spread_entry(self._left, clamped[row], loop.index)
+                for line in lines:
+                    total = sums[row, line]
+                    builder.store(lanes.multiply_add(factor, vectors[line], builder.load(total)), total)
+                lanes.keep_as_written()
+
+        with builder.if_then(self._relu):
+            for total in sums.values():
+                builder.store(lanes.larger(builder.load(total), zero), total)
+
+        for (row, line), total in sums.items():
+            lanes.store(address(self._out, clamped[row], line), builder.load(total), self._mask)
+
+    def emit_in_small_registers(self, rows: int, lines: int) -> None:
+        part_rows = rows if rows <= _ROWS_IN_SMALL_REGISTERS else rows // 2
+        for row in range(0, rows, part_rows):
+            with self._builder.if_then(self._builder.icmp_signed(">=", self._last_row, self._last_row.type(row))):
+                for line in range(lines):
+                    self.emit(range(row, row + part_rows), range(line, line + 1))
 
 
-def _tile(rows: int, lines: int) -> Compiled:
+def _tile(rows: int, lines: int, *, partial: bool = False) -> Compiled:
     """Return an intrinsic that computes so many rows and lines of a product."""
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
         like = signature.args[0]
-        emitter = _TileEmitter(context, builder, like.dtype, args)
-        _, _, cpu_features = context.codegen().magic_tuple()
-        if "+avx512f" in cpu_features:
+        emitter = _TileEmitter(context, builder, like.dtype, args, partial)
+        if has_large_registers():
             emitter.emit(range(rows), range(lines))
-            return
-        for row in range(0, rows, _ROWS_IN_SMALL_REGISTERS):
-            for line in range(lines):
-                emitter.emit(range(row, row + _ROWS_IN_SMALL_REGISTERS), range(line, line + 1))
+        else:
+            emitter.emit_in_small_registers(rows, lines)
 
     def define(
         _: object,
         like: types.Array,
-        out: types.BaseTuple,
+        result: types.BaseTuple,
         left: types.BaseTuple,
         right: types.BaseTuple,
         depth: types.Integer,
         last_row: types.Integer,
+        row_bytes: types.Integer,
     ) -> Definition:
-        matrix = types.NamedUniTuple(types.int64, len(Matrix._fields), Matrix)
-        strided = types.NamedUniTuple(types.int64, len(Strided._fields), Strided)
-        return types.void(like, matrix, strided, matrix, types.int64, types.int64), generate
+        return types.void(like, _RESULT, _STRIDED, _MATRIX, types.int64, types.int64, types.int64), generate
 
     return intrinsic(define)
 
 
-_wide_tile = _tile(_WIDE_ROWS, _WIDE_LINES)
-_tall_tile = _tile(_TALL_ROWS, 1)
+_wide_tile = _tile(_WIDE_ROWS, PANEL_BYTES // LINE)
+_low_tile = _tile(_LOW_ROWS, PANEL_BYTES // LINE)
+_double_tile = _tile(_TALL_ROWS, 2)
+_single_tile = _tile(_TALL_ROWS, 1)
+_partial_tile = _tile(_TALL_ROWS, 1, partial=True)
+
+
+@kernel
+def product(
+    like: np.ndarray, result: Result, left: Strided, right: Matrix, rows: int, depth: int, row_bytes: int
+) -> None:
+    """Compute `left @ right`, where `left` is [rows, depth], and the rows of `right` are `row_bytes` long.
+
+    Each entry is summed in the order of the depth, whichever tile it falls in. This is no inline helper, so that its
+    many tiles are compiled once.
+    """
+    offset = 0
+    while offset < row_bytes:
+        rest = row_bytes - offset
+        panel = corner(right, 0, offset)
+        height = _WIDE_ROWS if rest >= PANEL_BYTES else _TALL_ROWS
+        row = 0
+        while row < rows:  # A range with this step would cost a division.
+            part = Result(corner(result.out, row, offset), corner(result.addend, row, offset), result.relu)
+            band = left_corner(left, row, 0)
+            last_row = rows - 1 - row
+            if rest >= PANEL_BYTES and last_row >= _LOW_ROWS:
+                _wide_tile(like, part, band, panel, depth, last_row, rest)
+            elif rest >= PANEL_BYTES:
+                _low_tile(like, part, band, panel, depth, last_row, rest)
+            elif rest >= 2 * LINE:
+                _double_tile(like, part, band, panel, depth, last_row, rest)
+            elif rest >= LINE:
+                _single_tile(like, part, band, panel, depth, last_row, rest)
+            else:
+                _partial_tile(like, part, band, panel, depth, last_row, rest)
+            row += height
+        offset += _tile_bytes(rest)
 
 
 @inline
-def product(like: np.ndarray, out: Matrix, left: Strided, right: Matrix, rows: int, depth: int, row_bytes: int) -> None:
-    """Compute `out = left @ right`, where `left` is [rows, depth].
+def _tile_bytes(rest: int) -> int:
+    """Return the width of the tiles that take the start of rows with `rest` bytes left."""
+    if rest >= PANEL_BYTES:
+        return PANEL_BYTES
+    return 2 * LINE if rest >= 2 * LINE else LINE
 
-    The rows of `right` and `out` are `row_bytes` long, and padded to whole lines. Wide tiles take as much of
-    each row as they can, and tall tiles take the rest.
-    """
-    wide_bytes = row_bytes & -(_WIDE_LINES * LINE)
-    for row in range(0, rows, _WIDE_ROWS):
-        left_tile = Strided(row_address(left, row), left.row_stride, left.column_stride)
-        for offset in range(0, wide_bytes, _WIDE_LINES * LINE):
-            out_tile = Matrix(row_address(out, row) + offset, out.row_stride)
-            right_tile = Matrix(right.address + offset, right.row_stride)
-            _wide_tile(like, out_tile, left_tile, right_tile, depth, rows - 1 - row)
-    for row in range(0, rows, _TALL_ROWS):
-        left_tile = Strided(row_address(left, row), left.row_stride, left.column_stride)
-        for offset in range(wide_bytes, row_bytes, LINE):
-            out_tile = Matrix(row_address(out, row) + offset, out.row_stride)
-            right_tile = Matrix(right.address + offset, right.row_stride)
-            _tall_tile(like, out_tile, left_tile, right_tile, depth, rows - 1 - row)
+
+@intrinsic
+def _transpose_square(
+    _: object,
+    like: types.Array,
+    out: types.BaseTuple,
+    source: types.BaseTuple,
+    last_row: types.Integer,
+    row_bytes: types.Integer,
+) -> Definition:
+    """Transpose a square whose side is a line. Interleaving its halves, once for each bit of the side, does that."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
+        _, out_tuple, source_tuple, last_row, row_bytes = args
+        out = Matrix(*cgutils.unpack_tuple(builder, out_tuple))
+        source = Matrix(*cgutils.unpack_tuple(builder, source_tuple))
+        lines = _Lines(context, builder, like.dtype, last_row)
+        mask = lines.mask(row_bytes)
+        vectors = [lines.lanes.load(lines.address(source, lines.clamp(row), 0), mask) for row in range(lines.count)]
+        half = lines.count // 2
+        for _ in range(half.bit_length()):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [vector for pair in pairs for vector in lines.lanes.interleaved(*pair)]
+        for row, vector in enumerate(vectors):
+            lines.lanes.store(lines.address(out, last_row.type(row), 0), vector)
+
+    return types.void(like, _MATRIX, _MATRIX, types.int64, types.int64), generate
+
+
+@kernel
+def transpose(like: np.ndarray, out: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    """Transpose `source`, which is [rows, columns]. Both sides of `out` need room up to a whole line's numbers."""
+    size = like.itemsize
+    side = LINE // size
+    for row in range(0, rows, side):
+        for column in range(0, columns, side):
+            target = corner(out, column, row * size)
+            square = corner(source, row, column * size)
+            _transpose_square(like, target, square, rows - 1 - row, min(columns - column, side) * size)
+
+
+@intrinsic
+def _copy_line(
+    _: object, like: types.Array, target: types.Integer, source: types.Integer, size: types.Integer
+) -> Definition:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
+        _, target, source, size = args
+        lines = _Lines(context, builder, like.dtype, last_row=size.type(0))
+        mask = lines.mask(size)
+        lines.lanes.store(target, lines.lanes.load(source, mask), mask)
+
+    return types.void(like, types.int64, types.int64, types.int64), generate
+
+
+@inline
+def copy_bytes(like: np.ndarray, target: int, source: int, size: int) -> None:
+    """Copy a row. Where lengths vary, this takes fewer branches than `copy_row`."""
+    for offset in range(0, size, LINE):
+        _copy_line(like, target + offset, source + offset, size - offset)

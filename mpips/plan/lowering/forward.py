@@ -9,7 +9,7 @@ from mpips.graph.autodiff import reached_by_gradients
 from mpips.graph.graph import LABEL_INPUT, Graph, Op, Place
 from mpips.graph.shapes import BATCH_NORM_EPSILON, BATCH_NORM_MOMENTUM, DATA_INPUTS
 from mpips.graph.values import RAGGED, ROWS, Value
-from mpips.plan.fusion import FieldDot, biases_before_activations, field_dots
+from mpips.plan import fusion
 from mpips.plan.lowering.builder import Builder
 from mpips.plan.lowering.narrowing import with_narrow_links
 
@@ -158,10 +158,14 @@ class ForwardHalf:
         return _LookupOperands(rows, index, (ends, weights))
 
     def _lower_ops(self) -> None:
-        """Lower each op that has a stage."""
-        bias_of = biases_before_activations(self._model, self._stage_of, self._gpu_stages)
+        """Lower each op that has a stage. An op that a later one has taken over is pruned in the end."""
+        model = self._model
+        bias_of = fusion.biases_before_activations(model, self._stage_of, self._gpu_stages)
         fused_biases = set(bias_of.values())
-        products = {} if 0 in self._gpu_stages else field_dots(self._model)
+        products = fusion.field_dots(model)
+        layers = fusion.layers(model, self._stage_of, bias_of)
+        field_sums = fusion.field_sums(model, self._stage_of)
+        pair_dots = fusion.pair_dots(model, self._stage_of)
         for op in self._model.ops:
             if op not in self._stage_of or op in fused_biases:
                 continue
@@ -169,8 +173,18 @@ class ForwardHalf:
                 continue
             stage = self._stage_of[op]
             self.builder.graph.place = Place(op.place.blocks)
-            if op in products and stage == 0:
-                output = self._lower_per_id_product(op, products[op])
+            on_cpu = stage not in self._gpu_stages
+            layer = layers.get(op)
+            dot = layer.dot if layer else op
+            if on_cpu and stage == 0 and dot in products:
+                output = self._lower_per_id_product(dot, products[dot], layer)
+            elif on_cpu and layer:
+                inputs = self._counterparts([*dot.inputs, layer.bias], stage)
+                output = self.builder.add(stage, "linear", *inputs, relu=layer.relu)
+            elif on_cpu and op in field_sums:
+                output = self._lower_field_sum(op, field_sums[op])
+            elif on_cpu and op in pair_dots:
+                output = self._lower_pair_dots(pair_dots[op], stage)
             elif op in bias_of:
                 output = self._lower_activated_bias(bias_of[op], op.kind, stage)
             else:
@@ -247,41 +261,46 @@ class ForwardHalf:
         losses, _ = self.builder.add_multi(stage, "group_softmax", *inputs, **op.attrs, group_rows=self._group_rows)
         return losses
 
-    def _lower_per_id_product(self, dot: Op, product: FieldDot) -> Value:
-        """Multiply each distinct table row once, and add an ordinary product for the rest of the layer's input."""
+    def _lower_per_id_product(self, dot: Op, product: fusion.FieldDot, layer: fusion.Layer | None) -> Value:
+        """Multiply each distinct table row once, and the rest of the layer's input as usual."""
         weights = self.counterpart(dot.inputs[1], 0)
-        start = sum(value.size(1) for value in product.before)
-        embedded = range(start, start + product.lookup.outputs[0].size(1))  # The weights' rows for the embeddings.
-
-        addend = []
-        other_inputs = self._counterparts([*product.before, *product.after], 0)
-        if other_inputs:
-            addend.append(self._add_product_of_rest(other_inputs, weights, embedded))
+        rest = [self._side_by_side(side, 0) for side in (product.before, product.after) if side]
+        rest = [side for side in rest if side.size(1) > 0]
+        if layer:
+            rest.append(self.counterpart(layer.bias, 0))
 
         rows, row_offsets, _ = self._lookup_operands[product.lookup]
         by_field = self.builder.add_multi(0, "by_field", rows, row_offsets, width=product.lookup.attrs["width"])
         distinct_rows, _, inverse, field_starts = by_field
-        embedding_weights = self._add_row_slice(weights, embedded)
-        return self.builder.add(0, "field_dot", distinct_rows, inverse, field_starts, embedding_weights, *addend)
+        before = sum(value.size(1) for value in product.before)
+        after = sum(value.size(1) for value in product.after)
+        inputs = (distinct_rows, inverse, field_starts, weights, *rest)
+        return self.builder.add(0, "field_dot", *inputs, before=before, after=after, relu=bool(layer and layer.relu))
 
-    def _add_product_of_rest(self, inputs: Sequence[Value], weights: Value, embedded: range) -> Value:
-        """Multiply `inputs`, side by side, by the rows of `weights` that lie outside `embedded`."""
-        flat_inputs = [self.builder.add(0, "reshape", value, shape=(ROWS, value.size(1))) for value in inputs]
-        x = self._add_concat(flat_inputs, axis=1)
-        before = range(embedded.start)
-        after = range(embedded.stop, weights.shape[0])
-        slices = [self._add_row_slice(weights, rows) for rows in (before, after) if rows]
-        return self.builder.add(0, "dot", x, self._add_concat(slices, axis=0))
+    def _lower_field_sum(self, op: Op, field_sum: fusion.FieldSum) -> Value:
+        rows, row_offsets, _ = self._lookup_operands[field_sum.lookup]
+        width = field_sum.lookup.attrs["width"]
+        total = self.builder.add(0, "gather_sum", rows, row_offsets, width=width, squared=field_sum.squared)
+        if total.shape == op.outputs[0].shape:
+            return total
+        return self.builder.add(0, "sum", total, **op.attrs)
 
-    def _add_row_slice(self, matrix: Value, rows: range) -> Value:
-        if len(rows) == matrix.shape[0]:
-            return matrix
-        return self.builder.add(0, "slice", matrix, axis=0, start=rows.start, count=len(rows))
+    def _lower_pair_dots(self, pairs: fusion.PairDots, stage: int) -> Value:
+        triangle = self.builder.add(stage, "pair_dots", self.counterpart(pairs.vectors, stage))
+        parts = [*self._counterparts(pairs.before, stage), triangle, *self._counterparts(pairs.after, stage)]
+        return self._add_concat(parts, stage)
 
-    def _add_concat(self, parts: Sequence[Value], *, axis: int) -> Value:
+    def _side_by_side(self, values: Sequence[Value], stage: int) -> Value:
+        """Return the counterparts of these values as one matrix."""
+        parts = []
+        for value in self._counterparts(values, stage):
+            parts.append(self.builder.add(stage, "reshape", value, shape=(ROWS, value.size(1))))
+        return self._add_concat(parts, stage)
+
+    def _add_concat(self, parts: Sequence[Value], stage: int) -> Value:
         if len(parts) == 1:
             return parts[0]
-        return self.builder.add(0, "concat", *parts, axis=axis)
+        return self.builder.add(stage, "concat", *parts, axis=1)
 
 
 def statistic_names(model: Graph, batch_norm: Op) -> list[str]:

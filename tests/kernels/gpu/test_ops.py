@@ -84,8 +84,9 @@ def run(device, kind, inputs, attrs, dtype, times=1):
 
 def test_every_op_has_a_kernel_and_a_case(gpu):
     lowered_away = {"dense", "lookup", "mask", "popularity", "in_batch_softmax"}
-    trainers_only = {kind + suffix for kind in ("compact", "by_field", "field_dot") for suffix in ("", "_grad")}
-    needed = set(SHAPE_RULES) - {*VIEWS, *SOURCES} - lowered_away - trainers_only
+    with_gradients = ("compact", "by_field", "field_dot", "gather_sum", "pair_dots")
+    cpus_only = {"linear"} | {kind + suffix for kind in with_gradients for suffix in ("", "_grad")}
+    needed = set(SHAPE_RULES) - {*VIEWS, *SOURCES} - lowered_away - cpus_only
     assert needed == set(gpu.binders) == {kind for kind, _, _ in CASES}
 
 

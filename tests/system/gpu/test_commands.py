@@ -135,7 +135,7 @@ def test_doctor_tries_a_cpu_job_and_a_gpu_job(environment, tmp_path):
     status, printed = python("-m", "mpips", "doctor", environment=environment, cwd=tmp_path)
     found = report(printed)
     assert status == 0, printed
-    checks = ["mpips", "MPI", "Launcher", "CUDA-aware", "GPUs", "Threads", "CPU job", "GPU job", "GPU trainer"]
+    checks = ["mpips", "MPI", "Launcher", "CUDA-aware", "GPUs", "Threads", "BLAS", "CPU job", "GPU job", "GPU trainer"]
     assert list(found) == checks
     assert found["GPU trainer"] == "ok: 1 GPU trainer trained 8 steps to the losses of a CPU"
     assert found["GPUs"] == "0: stand-in, 1: stand-in" and found["CUDA-aware"].startswith("no")

@@ -25,7 +25,7 @@ _TANH = 3
 def binders(launches: Launches, products: Products, zeros: Allocator, seed: int) -> dict[str, Binder]:
     """Return the binder of each kind of op.
 
-    The ops that only CPU trainers run have none: `compact`, `by_field`, `field_dot` and their gradients.
+    The ops that only CPUs run have none: `compact`, and the fused ops such as `field_dot`, with their gradients.
     """
     row_ops = RowOps(launches, zeros)
     sum_ops = SumOps(launches, zeros)

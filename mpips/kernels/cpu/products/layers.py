@@ -1,0 +1,136 @@
+"""A layer's matrix products, by register tiles.
+
+BLAS would clear the output and copy both factors into an order of its own. Here the activations are read where they
+lie, and the bias and ReLU are applied before the sums leave the registers.
+"""
+
+import numpy as np
+from llvmlite import ir
+
+from mpips.kernels.cpu.tiles import (
+    PANEL_BYTES,
+    Matrix,
+    Result,
+    Strided,
+    corner,
+    left_corner,
+    product,
+    row_address,
+    transpose,
+    whole_lines,
+)
+from mpips.kernels.jit import inline, kernel
+from mpips.kernels.memory import Lanes, add_scaled_row, address_of, copy_row, fill_row, load, rowwise, store
+
+_BLOCK_ROWS = 48
+"""Whole tiles of every height."""
+_MOST_DEPTH = 512
+_MOST_TRANSPOSED_DEPTH = 128
+"""Each level of a transposed left factor is another cache line."""
+_DEPTH_MULTIPLE = 16
+"""A transpose writes whole squares."""
+SCRATCH_BYTES = 448 * 1024
+"""For a block of the right factor, which must stay in the second cache."""
+
+
+@kernel
+def multiply(
+    a: np.ndarray,
+    b: np.ndarray,
+    transposes_a: bool,
+    transposes_b: bool,
+    addend: np.ndarray,
+    relu: bool,
+    start: int,
+    stop: int,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Compute the rows from `start` to `stop` of `a @ b + addend`.
+
+    The addend has no row, or one, or is `out`. A transposed `a` takes neither an addend nor ReLU.
+    """
+    size = out.itemsize
+    row_bytes = out.shape[1] * size
+    depth = len(a) if transposes_a else a.shape[1]
+    whole_out = Matrix(address_of(out), row_bytes)
+    whole_addend = Matrix(address_of(addend) if len(addend) else 0, row_bytes if len(addend) > 1 else 0)
+    if row_bytes == size:
+        _multiply_by_column(a, b, transposes_a, Result(whole_out, whole_addend, relu), start, stop)
+        return
+
+    a_stride = a.shape[1] * size
+    left = Strided(address_of(a), size, a_stride) if transposes_a else Strided(address_of(a), a_stride, size)
+    block_depth = _even_block(depth, _MOST_TRANSPOSED_DEPTH if transposes_a else _MOST_DEPTH)
+    block_bytes = SCRATCH_BYTES // block_depth & -PANEL_BYTES
+    for first_offset in range(0, row_bytes, block_bytes):
+        offsets = range(first_offset, min(first_offset + block_bytes, row_bytes), PANEL_BYTES)
+        # One block, even if it is empty, so that the output is written.
+        for level in range(0, max(depth, 1), block_depth):
+            levels = min(block_depth, depth - level)
+            so_far = whole_out if level > 0 else whole_addend
+            ends_with_relu = relu and level + levels == depth
+            for offset in offsets:
+                width = min(PANEL_BYTES, row_bytes - offset)
+                panel = _panel(scratch, (offset - first_offset) * block_depth, width)
+                _pack(b, transposes_b, level, levels, offset // size, width // size, panel)
+
+            for row in range(start, stop, _BLOCK_ROWS):
+                rows = min(_BLOCK_ROWS, stop - row)
+                block = left_corner(left, row, level)
+                for offset in offsets:
+                    width = min(PANEL_BYTES, row_bytes - offset)
+                    panel = _panel(scratch, (offset - first_offset) * block_depth, width)
+                    result = Result(corner(whole_out, row, offset), corner(so_far, row, offset), ends_with_relu)
+                    product(out, result, block, panel, rows, levels, width)
+
+
+@inline
+def _even_block(depth: int, most: int) -> int:
+    """Return the depth of blocks that are about equal."""
+    step = (depth // (most + 1) + 1) * _DEPTH_MULTIPLE
+    return (max(depth, 1) + step - 1) // step * _DEPTH_MULTIPLE
+
+
+@inline
+def _panel(scratch: np.ndarray, offset: int, width: int) -> Matrix:
+    return Matrix(address_of(scratch) + offset, whole_lines(width))
+
+
+@inline
+def _pack(x: np.ndarray, is_transposed: bool, level: int, levels: int, column: int, columns: int, out: Matrix) -> None:
+    """Copy some rows and columns of the right factor."""
+    size = x.itemsize
+    stored = Matrix(address_of(x), x.shape[1] * size)
+    if is_transposed:
+        transpose(x, out, corner(stored, column, level * size), columns, levels)
+        return
+    source = corner(stored, level, column * size)
+    for row in range(levels):
+        copy_row(x, columns, (row_address(out, row), row_address(source, row)), ())
+
+
+@rowwise(addresses=2, lane_counts=(16, 1), summed=True)
+def _dot_rows(v: Lanes, a: ir.Value, b: ir.Value) -> ir.Value:
+    return v.mul(v.load(a), v.load(b))
+
+
+@inline
+def _multiply_by_column(
+    a: np.ndarray, b: np.ndarray, transposes_a: bool, result: Result, start: int, stop: int
+) -> None:
+    """Multiply for a layer of one unit, where a tile would use one lane. The vectors run along the rows of `a`."""
+    size = a.itemsize
+    stored = Matrix(address_of(a), a.shape[1] * size)
+    if transposes_a:
+        target = row_address(result.out, start)
+        fill_row(a, stop - start, (target,), (0.0,))
+        for level in range(len(a)):
+            source = row_address(stored, level) + start * size
+            add_scaled_row(a, stop - start, (target, source), (load(b, address_of(b) + level * size),))
+        return
+    for row in range(start, stop):
+        total = _dot_rows(a, a.shape[1], (row_address(stored, row), address_of(b)), ())
+        if result.addend.address:
+            total += load(a, row_address(result.addend, row))
+        store(a, row_address(result.out, row), 0 if result.relu and total < 0 else total)
