@@ -105,18 +105,27 @@ class Shard:
         storage = self._storage
 
         def read_some(start: int, stop: int) -> None:
-            offset = packed.length_of(found.table_numbers, inverse[:start], self.widths)
+            offset = packed.length_of(found.table_numbers, inverse[:start], self.widths) if start else 0
             hash_table.read(storage.pages, storage.tables, *found, inverse[start:stop], training, out[offset:])
 
         self._threads.over(len(inverse), read_some)
 
-    def apply(self, found: FoundIds, gradients: np.ndarray, moment: Moment, counts: np.ndarray | None = None) -> None:
+    def apply(
+        self,
+        found: FoundIds,
+        gradients: np.ndarray,
+        moment: Moment,
+        counts: np.ndarray | None = None,
+        *,
+        all_have_rows: bool = False,
+    ) -> None:
         used = [found]
         if counts is not None:
             used.append(self._admit(found, counts))
         if self._freezes:
             found.slots[self._is_frozen[found.table_numbers]] = pages.REFUSED
-        self._storage.create(found)
+        if not all_have_rows:
+            self._storage.create(found)
         self._update(found, gradients, moment)
         for each in used:
             self._note_written(each.slots)

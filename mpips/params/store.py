@@ -89,9 +89,17 @@ class TableStore(StoredTables, Protocol):
         initial values of the row that it will get.
         """
 
-    def apply(self, found: FoundIds, gradients: DeviceArray, moment: Moment, counts: DeviceArray | None = None) -> None:
+    def apply(
+        self,
+        found: FoundIds,
+        gradients: DeviceArray,
+        moment: Moment,
+        counts: DeviceArray | None = None,
+        *,
+        all_have_rows: bool = False,
+    ) -> None:
         """Admit ids by their `counts` in this step, create the missing rows, update all rows, and evict.
 
         An id whose slot is UNKNOWN must be looked up again, since a step may have created its row meanwhile.
-        `found.slots` and `gradients` are overwritten.
+        `found.slots` and `gradients` are overwritten. `all_have_rows` promises that no slot is UNKNOWN.
         """

@@ -16,6 +16,7 @@ from mpips.runtime.stage.buffers import StageBuffers
 from mpips.runtime.stage.inputs import Piece, feed_for
 from mpips.runtime.tables.client import RowsOfUses
 from mpips.runtime.tables.lookups import Lookups
+from mpips.runtime.tables.router import HostRouter
 from mpips.schema import Batch, DenseColumn, IdColumn, Schema
 
 SCHEMA = Schema(
@@ -78,10 +79,12 @@ class Cluster:
         self.lookups = Lookups(plan.model, schema, plan.tables)
         widths = np.array([table.width for table in plan.tables] + [0])
         self.starts = widths.max() + np.concatenate([[0], np.cumsum(IDS * widths[:-1])])
-        ids, tables, by_lookup = self.lookups.list_uses(batch)
-        row_offsets = np.where(tables < 0, 0, self.starts[tables] + ids.astype(int) * widths[tables]).astype(np.int32)
+        uses = self.lookups.place_uses(batch)
+        ids, starts, inverse = HostRouter(1, len(plan.tables)).deduplicate(batch, uses)
+        tables = np.repeat(np.arange(len(plan.tables)), np.diff(starts))
+        row_offsets = np.append(self.starts[tables] + ids.astype(int) * widths[tables], 0).astype(np.int32)[inverse]
         items = ItemCounts(np.arange(IDS, dtype=np.uint64), counts=1 + np.arange(IDS), last_rows=None)
-        self.piece = Piece(batch, {}, RowsOfUses(by_lookup, row_offsets), {"item": items})
+        self.piece = Piece(batch, {}, RowsOfUses(uses.by_lookup, row_offsets), {"item": items})
         self.shared = {name: Ragged.holding(np.zeros(self.starts[-1])) for name in ("rows", "rows_gradient")}
         self.shared["meter"] = np.zeros(2)
         self.ranks = [_Rank(self, rank) for ranks in plan.roles.stages for rank in ranks]

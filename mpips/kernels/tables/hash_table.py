@@ -18,10 +18,12 @@ from mpips.kernels.tables.pages import (
     UNKNOWN,
     UNQUEUED,
     Record,
+    address_of_slot,
     cell_content,
     evicts,
     get_word,
     hash_of,
+    holds,
     id_address,
     id_at,
     is_free,
@@ -39,17 +41,18 @@ def _unknown_ids(
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Return the numbers of the ids whose slot is UNKNOWN, their hashes, and how many there are.
 
-    Both arrays have at least AHEAD more entries, so that prefetching needs no check for the end.
+    The hashes have AHEAD more entries, so that prefetching needs no check for the end.
     """
-    numbers = np.zeros(len(ids) + AHEAD, np.uint32)
-    codes = np.zeros(len(ids) + AHEAD, np.uint64)
+    numbers = np.empty(len(ids), np.uint32)
     count = 0
     for number in range(len(ids)):
-        numbers[count] = number
+        numbers[np.uint64(count)] = number
         count += slots[number] == UNKNOWN  # A branch here would be hard to predict.
+    codes = np.empty(count + AHEAD, np.uint64)
     for turn in range(count):
         number = numbers[turn]
-        codes[turn] = hash_of(tables, ids[number], table_numbers[number])
+        codes[turn] = hash_of(tables, ids[number], np.uint32(table_numbers[number]))
+    codes[count:] = 0
     return numbers, codes, count
 
 
@@ -64,23 +67,26 @@ def find(
 ) -> int:
     """Look up the ids whose slot is UNKNOWN, and return how many of them have no row. No table changes.
 
-    A lookup reads an index cell and then the id in its page. Each is prefetched AHEAD turns before it is read.
+    The first pass reads the index, and takes the first slot whose hash matches. The second checks the id in that slot.
     """
     numbers, codes, count = _unknown_ids(tables, ids, table_numbers, slots)
+    likely_slots = np.zeros(count + AHEAD, np.int64)
+    for turn in range(min(AHEAD, count)):
+        prefetch_cell(index, codes[turn])
+    for turn in range(count):
+        prefetch_cell(index, codes[np.uint64(turn + AHEAD)])
+        likely_slots[turn], _ = probe(index, pages, codes[turn], np.uint64(0), 0, False)
+
     missing = 0
-    for turn in range(count + AHEAD):
-        if turn < count:
-            prefetch_cell(index, codes[turn + AHEAD])
-            number = numbers[turn]
-            likely_slot, _ = probe(index, pages, codes[turn], ids[number], table_numbers[number], False)
-            slots[number] = likely_slot
-            if likely_slot >= 0:
-                prefetch(id_address(pages, likely_slot))
-        if turn >= AHEAD:
-            number = numbers[turn - AHEAD]
-            if slots[number] >= 0:
-                slots[number], _ = probe(index, pages, codes[turn - AHEAD], ids[number], table_numbers[number], True)
-            missing += slots[number] < 0
+    for turn in range(count):
+        coming = likely_slots[np.uint64(turn + AHEAD)]
+        prefetch(id_address(pages, max(coming, 0)))
+        number = numbers[turn]
+        slot = likely_slots[turn]
+        if slot >= 0 and not holds(pages, slot, ids[number], table_numbers[number]):
+            slot, _ = probe(index, pages, codes[turn], ids[number], table_numbers[number], True)
+        slots[number] = slot
+        missing += slot < 0
     return missing
 
 
@@ -174,22 +180,28 @@ def read(
     out: np.ndarray,
 ) -> None:
     """Copy the weights of `ids[inverse]` to `out`, end to end. See `TableStore.read` for ids without a row."""
+    rows = np.empty(len(inverse) + AHEAD, np.int64)
+    for use in range(len(inverse)):
+        number = np.uint32(inverse[use])
+        rows[use] = address_of_slot(pages, tables, table_numbers[number], slots[number])
+    rows[len(inverse) :] = 0
+
     target = address_of(out)
     for use in range(len(inverse)):
-        coming = np.uint32(inverse[min(use + AHEAD, len(inverse) - 1)])
-        if slots[coming] >= 0:
-            prefetch(row_address(pages, slots[coming], tables[table_numbers[coming]].row_bytes))
-
+        coming = rows[np.uint64(use + AHEAD)]
+        if coming:
+            prefetch(coming)
         number = np.uint32(inverse[use])
-        table = tables[table_numbers[number]]
-        if slots[number] >= 0:
-            copy_row(out, table.width, (target, row_address(pages, slots[number], table.row_bytes)), ())
+        table = tables[np.uint32(table_numbers[number])]
+        width = table.width
+        if rows[use]:
+            copy_row(out, width, (target, rows[use]), ())
         elif training and table.min_count <= 1:
             code = hash_of(tables, ids[number], table_numbers[number])
-            store_uniform(out, target, table.width, code, 0.0, table.spread)
+            store_uniform(out, target, width, code, 0.0, table.spread)
         else:
-            fill_row(out, table.width, (target,), (0.0,))
-        target += table.width * out.itemsize
+            fill_row(out, width, (target,), (0.0,))
+        target += width * out.itemsize
 
 
 @kernel

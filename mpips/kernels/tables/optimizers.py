@@ -7,7 +7,7 @@ import numpy as np
 
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import adagrad_row, adam_row, add_scaled_row, address_of, blend_row, load, prefetch, store
-from mpips.kernels.tables.pages import AHEAD, row_address
+from mpips.kernels.tables.pages import AHEAD, address_of_slot
 
 _SGD = 0
 _ADAGRAD = 1
@@ -31,6 +31,15 @@ def _sum_squares(like: np.ndarray, address: int, count: int) -> float:
     return total
 
 
+@inline
+def _end_of_run(table_numbers: np.ndarray, start: int) -> int:
+    """Return where the ids stop that have the table of the id at `start`."""
+    stop = start + 1
+    while stop < len(table_numbers) and table_numbers[np.uint64(stop)] == table_numbers[np.uint64(start)]:
+        stop += 1
+    return stop
+
+
 @kernel(reorder=True)
 def update(
     pages: np.ndarray,
@@ -44,23 +53,34 @@ def update(
     clip_norm: float,
 ) -> None:
     """Update each row once. The gradients lie end to end, and are overwritten. A `clip_norm` of 0 clips nothing."""
-    gradient = address_of(gradients)
-    item_bytes = gradients.itemsize
+    rows = np.empty(len(slots) + AHEAD, np.int64)
     for i in range(len(slots)):
-        coming = min(i + AHEAD, len(slots) - 1)
-        if slots[coming] >= 0:
-            row_bytes = tables[table_numbers[coming]].row_bytes
-            coming_row = row_address(pages, slots[coming], row_bytes)
-            prefetch(coming_row)
-            prefetch(coming_row + row_bytes - 1)
+        rows[i] = address_of_slot(pages, tables, table_numbers[i], slots[i])
+    rows[len(slots) :] = 0
 
-        table = tables[table_numbers[i]]
+    item_bytes = gradients.itemsize
+    next_gradient = address_of(gradients)
+    start = 0
+    while start < len(slots):
+        stop = _end_of_run(table_numbers, start)
+        table = tables[table_numbers[start]]
         width = table.width
-        if slots[i] >= 0 and not table.frozen:
-            weights = row_address(pages, slots[i], table.row_bytes)
+        row_bytes = table.row_bytes
+        lr = table.lr * rate_factor
+        is_frozen = table.frozen
+        for i in range(np.uint64(start), np.uint64(stop)):
+            # The coming row may be another table's, but tables mostly have one width.
+            coming = rows[i + np.uint64(AHEAD)]
+            if coming:
+                prefetch(coming)
+                prefetch(coming + row_bytes - 1)
+            gradient = next_gradient
+            next_gradient += width * item_bytes
+            weights = rows[i]
+            if is_frozen or not weights:
+                continue
             state = weights + width * item_bytes
 
-            lr = table.lr * rate_factor
             scale = 1.0
             if clip_norm:
                 norm = np.sqrt(_sum_squares(gradients, gradient, width))
@@ -80,4 +100,4 @@ def update(
                 mean_squares = state + width * item_bytes
                 numbers = (lr, _ADAM_EPSILON, _ADAM_MEAN_RATE, _ADAM_SQUARE_RATE)
                 adam_row(gradients, width, (weights, state, mean_squares, gradient), numbers)
-        gradient += width * item_bytes
+        start = stop

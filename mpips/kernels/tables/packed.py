@@ -3,17 +3,7 @@
 import numpy as np
 
 from mpips.kernels.jit import kernel
-from mpips.kernels.memory import add_row, address_of
-
-
-@kernel
-def lay_out(table_numbers: np.ndarray, widths: np.ndarray, out_row_offsets: np.ndarray) -> int:
-    """Put one row for each of `table_numbers` end to end, and return their total length."""
-    length = 0
-    for number in range(len(table_numbers)):
-        out_row_offsets[number] = length
-        length += widths[table_numbers[number]]
-    return length
+from mpips.kernels.memory import add_row, address_of, copy_row
 
 
 @kernel
@@ -26,18 +16,25 @@ def length_of(table_numbers: np.ndarray, inverse: np.ndarray, widths: np.ndarray
 
 
 @kernel
-def add_by_id(
-    rows: np.ndarray,
-    inverse: np.ndarray,
-    table_numbers: np.ndarray,
-    widths: np.ndarray,
-    row_offsets: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Add each of `rows`, in order, to the row of `out` of the distinct id that `inverse` gives it."""
+def merge(rows: np.ndarray, inverse: np.ndarray, table_numbers: np.ndarray, widths: np.ndarray) -> int:
+    """Add up the rows of each distinct id, in order and in place. Return the length of the sums, which lie end to end.
+
+    `inverse` has each row's distinct id. Those are numbered by first appearance, so no sum lands on an unread row.
+    """
+    sums = np.empty(len(table_numbers), np.int64)
+    distinct = 0
     source = address_of(rows)
-    target = address_of(out)
-    for number in inverse:
-        width = widths[table_numbers[number]]
-        add_row(rows, width, (target + row_offsets[number] * rows.itemsize, source), ())
+    target = source
+    for row in range(len(inverse)):
+        number = np.uint32(inverse[row])
+        width = widths[np.uint32(table_numbers[number])]
+        if number < distinct:
+            add_row(rows, width, (sums[number], source), ())
+        else:
+            if target != source:
+                copy_row(rows, width, (target, source), ())
+            sums[number] = target
+            target += width * rows.itemsize
+            distinct += 1
         source += width * rows.itemsize
+    return (target - address_of(rows)) // rows.itemsize

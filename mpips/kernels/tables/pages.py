@@ -25,8 +25,8 @@ PAGE_ROWS = 1 << PAGE_BITS
 ID_BYTES = 8
 SLOT_MASK = np.uint64(0xFFFFFFFF)
 """The half of an index cell that holds the slot."""
-AHEAD = 12
-"""How many rows ahead of its work a kernel prefetches."""
+AHEAD = 64
+"""How many rows ahead of its work a kernel prefetches. A row takes a few nanoseconds, and memory some hundred."""
 
 UNKNOWN = -1
 """In place of a slot: the id was not looked up yet, or has no row."""
@@ -106,6 +106,14 @@ def row_address(pages: np.ndarray, slot: int, row_bytes: int) -> int:
 
 
 @inline
+def address_of_slot(pages: np.ndarray, tables: np.ndarray, table_number: int, slot: int) -> int:
+    """Return the address of a row, or 0 if the slot is negative."""
+    if slot < 0:
+        return 0
+    return row_address(pages, slot, tables[np.uint32(table_number)].row_bytes)
+
+
+@inline
 def metadata_address(pages: np.ndarray, slot: int, row_bytes: int) -> int:
     return _page_address(pages, slot) + (ID_BYTES + row_bytes) * PAGE_ROWS + METADATA_BYTES * _row_in_page(slot)
 
@@ -124,6 +132,11 @@ def set_word(address: int, value: int) -> None:
 @inline
 def id_at(pages: np.ndarray, slot: int) -> np.uint64:
     return load(_UINT64, id_address(pages, slot))
+
+
+@inline
+def holds(pages: np.ndarray, slot: int, id_: np.uint64, table_number: int) -> bool:
+    return id_at(pages, slot) == id_ and pages[np.uint64(slot >> PAGE_BITS)].table == table_number
 
 
 @inline
@@ -155,7 +168,7 @@ def probe(
     while index[cell]:
         if index[cell] ^ code <= SLOT_MASK:  # The top halves are equal.
             slot = slot_in(index[cell])
-            if not verify or (id_at(pages, slot) == id_ and pages[slot >> PAGE_BITS].table == table_number):
+            if not verify or holds(pages, slot, id_, table_number):
                 return slot, cell
         cell = (cell + np.uint64(1)) & mask
     return UNKNOWN, cell

@@ -1,6 +1,6 @@
 """Deduplicates a step's ids, and orders them by the shard that holds them.
 
-An id always comes with its table number, since two tables may have the same id.
+Two tables may have the same id. So ids come with their table numbers, or else table by table.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from mpips.kernels.mix import GOLDEN, mix
 from mpips.kernels.ragged import Ragged
 
 PADDING = -1
-"""The table number of the padding in a sequence. No shard is asked for it."""
+"""In place of an id's number: the padding in a sequence. No shard is asked for it."""
 
 
 @inline
@@ -93,43 +93,28 @@ def _deduplicate(
 @kernel
 def order_by_shard(
     ids: np.ndarray,
-    table_numbers: np.ndarray,
+    starts: np.ndarray,
     shard_of_bucket: np.ndarray,
-    groups: np.ndarray,
+    out_shards: np.ndarray,
+    out_positions: np.ndarray,
     out_sizes: np.ndarray,
-    out_order: np.ndarray,
-) -> int:
-    """Sort the ids' numbers by shard and then by table, stably and without the padding. Return how many there are.
+) -> None:
+    """Give each id its shard, and its position among that shard's ids of its table.
 
-    `out_sizes`, [shards, tables], gets the number of ids in each group. `groups` is scratch, as long as `ids`.
+    `starts` has where each table's ids start, and `out_sizes`, [tables, shards], gets how many each shard has.
     """
-    shards, tables = out_sizes.shape
-    next_position = np.zeros(shards * tables, np.int64)
-    for number in range(len(ids)):
-        if table_numbers[number] != PADDING:
+    out_sizes[:] = 0
+    for table in range(len(out_sizes)):
+        sizes = out_sizes[table]
+        for number in range(np.uint64(starts[table]), np.uint64(starts[table + 1])):
             shard = shard_of_bucket[np.uint64(bucket_of(ids[number]))]
-            group = np.uint32(shard * tables + table_numbers[number])
-            groups[number] = group
-            next_position[group] += 1
-
-    total = 0
-    for shard in range(shards):
-        for table in range(tables):
-            size = next_position[shard * tables + table]
-            out_sizes[shard, table] = size
-            next_position[shard * tables + table] = total
-            total += size
-
-    for number in range(len(ids)):
-        if table_numbers[number] != PADDING:
-            group = groups[number]
-            out_order[np.uint64(next_position[group])] = number
-            next_position[group] += 1
-    return total
+            out_shards[number] = shard
+            out_positions[number] = sizes[np.uint32(shard)]
+            sizes[np.uint32(shard)] += 1
 
 
 @kernel
 def take(values: np.ndarray, inverse: np.ndarray, out: np.ndarray) -> None:
     """`values[inverse]`, without NumPy's checks and its conversion of the indexes."""
     for use in range(len(inverse)):
-        out[use] = values[np.uint32(inverse[use])]
+        out[use] = values[inverse[use]]

@@ -1,7 +1,7 @@
 """Reads a trainer's rows some steps ahead, and has their table rows fetched meanwhile."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -46,9 +46,9 @@ class _Coming:
     """A step that has been requested."""
 
     piece: Piece
-    total_weights: np.ndarray
-    """For each loss, the weight of all rows in the update. It is complete when `summing` is."""
-    summing: list[Pending]
+    total_weights: np.ndarray | None = None
+    """For each loss, the weight of all rows in the update, unless each weighs 1. It is complete when `summing` is."""
+    summing: list[Pending] = field(default_factory=list)
 
 
 class BatchQueue:
@@ -83,26 +83,30 @@ class BatchQueue:
         if self._weighting and self._weighting.needs:
             batch = by_loss(batch, step.source.reader.row_weights(rows), self._weighting.needs)
 
-        total_weights = batch.weights.sum(axis=1, dtype=np.float64)
-        summing = []
-        if self._weighting:
-            summing = self._order.start_total_weights(step, total_weights)
-
         uses = self._client.request(step, batch)
-        piece = Piece(batch, self._own_rows.slices(step.rows), uses, step.source.item_counts)
-        self._coming[step.number] = _Coming(piece, total_weights, summing)
+        coming = _Coming(Piece(batch, self._own_rows.slices(step.rows), uses, step.source.item_counts))
+        if self._weighting and not step.source.rows.uniform:
+            coming.total_weights = batch.weights.sum(axis=1, dtype=np.float64)
+            coming.summing = self._order.start_total_weights(step, coming.total_weights)
+        self._coming[step.number] = coming
 
     def await_rows(self, step: Step) -> None:
         self._client.await_rows(step)
         coming = self._coming.pop(step.number)
         self._current = coming.piece
         self.rows_in_update = self._order.rows_in_update(step, coming.piece.batch.rows)
-        if self._weighting is None:
-            return
-        # Each row's weight becomes its share of the update's mean, so that the losses of uneven pieces add up.
-        self._watch.wait(coming.summing, "the other trainers' row weights")
-        shares = self._weighting.factors / np.where(coming.total_weights > 0, coming.total_weights, 1)
+        if self._weighting:
+            self._share_out_weights(coming, self._weighting.factors)
+
+    def _share_out_weights(self, coming: _Coming, factors: Sequence[float]) -> None:
+        """Make each row's weight its share of the update's mean, so that the losses of uneven pieces add up."""
         weights = coming.piece.batch.weights
+        if coming.total_weights is None:
+            for loss, factor in enumerate(factors):
+                weights[loss].fill(factor / max(self.rows_in_update, 1))
+            return
+        self._watch.wait(coming.summing, "the other trainers' row weights")
+        shares = factors / np.where(coming.total_weights > 0, coming.total_weights, 1)
         np.multiply(weights, shares[:, None], out=weights)
 
     def feed(self, stage: BoundStage, inputs: Sequence[Op], micro_batch: int) -> None:

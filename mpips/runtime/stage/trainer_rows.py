@@ -1,5 +1,7 @@
 """Which rows of a step one trainer takes."""
 
+import functools
+
 import numpy as np
 
 from mpips.schema import BatchLayout
@@ -11,17 +13,20 @@ class TrainerRows:
     def __init__(self, layout: BatchLayout, trainer: int, trainers: int) -> None:
         self._layout = layout
         self._micro_batches = range(trainer, layout.micro_batches, trainers)
+        # Steps have few sizes, and each step asks. So callers must not change the results.
+        self.spans = functools.cache(self._spans)
+        self.slices = functools.cache(self._slices)
         self.most = self.count(layout.batch_size)
         """The rows of the piece in a full step."""
 
-    def spans(self, step_rows: int) -> list[tuple[int, int]]:
+    def _spans(self, step_rows: int) -> list[tuple[int, int]]:
         """Return where each micro-batch starts and stops in the step's batch."""
         return [self._layout.bounds(micro_batch, step_rows) for micro_batch in self._micro_batches]
 
     def count(self, step_rows: int) -> int:
         return sum(stop - start for start, stop in self.spans(step_rows))
 
-    def slices(self, step_rows: int) -> dict[int, slice]:
+    def _slices(self, step_rows: int) -> dict[int, slice]:
         """Return each micro-batch's rows in the piece."""
         slices = {}
         position = 0

@@ -69,26 +69,26 @@ class TableClient:
         fetch = self._fetch_of(step)
         self._wait_until_sent(fetch)
 
-        uses = self.lookups.list_uses(batch)
-        distinct = self._router.deduplicate(uses.ids, uses.table_numbers)
+        uses = self.lookups.place_uses(batch)
+        distinct = self._router.deduplicate(batch, uses)
         counts = None
         if self._wire.has_counts:
-            counts = self.lookups.count(batch, uses, distinct.inverse, len(distinct.ids))
+            counts = self.lookups.count(uses, distinct.inverse, len(distinct.ids))
         order = self._router.order_by_shard(distinct)
         requests = self._wire.write_requests(distinct, order, counts, fetch.requests)
         self._send(requests, fetch)
 
-        row_offsets = fetch.row_offsets.resize(len(uses.ids))
+        row_offsets = fetch.row_offsets.resize(uses.total)
         self._router.expand(requests.row_offsets, distinct, row_offsets)
         return RowsOfUses(uses.by_lookup, row_offsets)
 
     def await_rows(self, step: Step) -> None:
         fetch = self._fetch_of(step)
-        self._watch.wait(fetch.arriving, "table rows")
-        self.rows.array = fetch.rows.array
         if self._training:
             self.gradients.array = fetch.gradients.resize(fetch.layout.size)
             clear(self.gradients.array)
+        self._watch.wait(fetch.arriving, "table rows")
+        self.rows.array = fetch.rows.array
 
     def push(self, step: Step) -> None:
         fetch = self._fetch_of(step)

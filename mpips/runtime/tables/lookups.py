@@ -1,4 +1,4 @@
-"""Lists the ids that the model's lookups use in a batch."""
+"""The model's lookups, and where their uses are in a batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mpips.graph.graph import Graph, Op
-from mpips.kernels.ragged import Ragged
 from mpips.kernels.tables import listing
 from mpips.kernels.tables.routing import PADDING
 from mpips.schema import Batch, Schema, Table
-
-_PADDING_ID = np.zeros(1, np.uint64)
-_PADDING_TABLE = np.array([PADDING], np.int32)
 
 
 @dataclass(slots=True)
@@ -37,13 +33,23 @@ class LookupUses:
         stop = int(self.ends[rows.stop - 1, -1]) if rows.stop else 0
         return slice(start, stop)
 
+    def by_use(self, by_field: np.ndarray) -> np.ndarray:
+        """Give each use the value of its field."""
+        if self.ends is None:
+            return np.tile(by_field, (self.stop - self.start) // len(by_field))
+        lengths = np.diff(self.ends.ravel(), prepend=0)
+        return np.tile(by_field, len(self.ends)).repeat(lengths)
+
 
 class Uses(NamedTuple):
     """Every occurrence of an id in a batch, lookup by lookup."""
 
-    ids: np.ndarray
-    table_numbers: np.ndarray
+    total: int
     by_lookup: list[LookupUses]
+    fields: np.ndarray
+    """These three are as `listing.list_distinct` takes them."""
+    first_uses: np.ndarray
+    list_ends: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,10 @@ class Lookups:
         table_numbers = {table.name: number for number, table in enumerate(tables)}
         earlier_fields: set[tuple[str, str]] = set()
         self.in_order = [self._describe(op, table_numbers, earlier_fields) for op in model.of_kind("lookup")]
-        self._all_are_counted = all(lookup.is_counted.all() for lookup in self.in_order)
-        self._ids = Ragged(np.uint64)
-        self._table_numbers = Ragged(np.int32)
+        self._fields = _fields_by_table(self.in_order)
+        self._pooled_fields = np.count_nonzero(self._fields["kind"] == listing.POOLED)
+        self._uses_by_rows: dict[int, Uses] = {}
+        """Without pooled lists, all batches of one size have their uses in the same places."""
 
     def _describe(self, op: Op, table_numbers: dict[str, int], earlier_fields: set[tuple[str, str]]) -> Lookup:
         """Adds the op's fields, as (column, table), to `earlier_fields`."""
@@ -90,64 +97,68 @@ class Lookups:
             is_counted=np.array(is_counted, np.int32),
         )
 
-    def list_uses(self, batch: Batch) -> Uses:
-        """The result's ids and table numbers last until the next call."""
+    def place_uses(self, batch: Batch) -> Uses:
+        """Number a batch's uses, lookup by lookup."""
+        if self._pooled_fields:
+            return self._place_uses(batch)
+        if batch.rows not in self._uses_by_rows:
+            self._uses_by_rows[batch.rows] = self._place_uses(batch)
+        return self._uses_by_rows[batch.rows]
+
+    def _place_uses(self, batch: Batch) -> Uses:
+        list_ends = np.empty(batch.rows * self._pooled_fields, np.int32)
+        unused_ends = list_ends
         by_lookup = []
         total = 0
         for lookup in self.in_order:
-            by_lookup.append(self._place(lookup, batch, total))
+            cells = batch.rows * lookup.per_row
+            if lookup.is_pooled:
+                ends = unused_ends[:cells].reshape(batch.rows, lookup.per_row)
+                unused_ends = unused_ends[cells:]
+                by_lookup.append(self._place_lists(lookup, batch, total, ends))
+            else:
+                by_lookup.append(LookupUses(total, total + cells, lookup.per_row))
             total = by_lookup[-1].stop
-        uses = Uses(self._ids.resize(total), self._table_numbers.resize(total), by_lookup)
-        for lookup, place in zip(self.in_order, by_lookup, strict=True):
-            self._list(lookup, batch, place, lookup.table_numbers, uses.ids, uses.table_numbers)
-        return uses
+        first_uses = np.array([uses.start for uses in by_lookup], np.int64)
+        return Uses(total, by_lookup, self._fields, first_uses, list_ends)
 
-    def count(self, batch: Batch, uses: Uses, inverse: np.ndarray, distinct: int) -> np.ndarray:
+    def count(self, uses: Uses, inverse: np.ndarray, distinct: int) -> np.ndarray:
         """Return how often each distinct id is in the batch. A column looked up twice in one table counts once."""
-        if not self._all_are_counted:
-            is_counted = np.empty(len(inverse), np.int32)
-            for lookup, place in zip(self.in_order, uses.by_lookup, strict=True):
-                self._list(lookup, batch, place, lookup.is_counted, uses.ids, is_counted)
-            inverse = inverse[is_counted > 0]
-        return np.bincount(inverse, minlength=distinct)
+        counts = np.zeros(distinct, np.int64)
+        for lookup, place in zip(self.in_order, uses.by_lookup, strict=True):
+            numbers = inverse[place.start : place.stop]
+            if not lookup.is_counted.all():
+                numbers = numbers[place.by_use(lookup.is_counted) > 0]
+            if lookup.is_sequence:
+                numbers = numbers[numbers != PADDING]
+            counts += np.bincount(numbers, minlength=distinct)
+        return counts
 
-    def _place(self, lookup: Lookup, batch: Batch, start: int) -> LookupUses:
-        if not lookup.is_pooled:
-            return LookupUses(start, start + batch.rows * lookup.per_row, lookup.per_row)
-        ends = np.empty((batch.rows, lookup.per_row), np.int32)
-        count = listing.count_lists(batch.list_offsets, self.list_columns, lookup.columns, ends)
-        return LookupUses(start, start + count, lookup.per_row, ends, np.empty(count, batch.list_weights.dtype))
+    def _place_lists(self, lookup: Lookup, batch: Batch, start: int, out_ends: np.ndarray) -> LookupUses:
+        count = listing.count_lists(batch.list_offsets, self.list_columns, lookup.columns, out_ends)
+        weights = np.empty(count, batch.list_weights.dtype)
+        listing.weigh_lists(
+            batch.list_offsets, batch.list_weights, self.list_columns, lookup.columns, lookup.takes_mean, weights
+        )
+        return LookupUses(start, start + count, lookup.per_row, out_ends, weights)
 
-    def _list(
-        self,
-        lookup: Lookup,
-        batch: Batch,
-        place: LookupUses,
-        field_marks: np.ndarray,
-        out_ids: np.ndarray,
-        out_marks: np.ndarray,
-    ) -> None:
-        """Write one lookup's uses: each one's id, and the mark of its field, such as the table number."""
-        ids = out_ids[place.start : place.stop]
-        marks = out_marks[place.start : place.stop]
+
+def _fields_by_table(lookups: Sequence[Lookup]) -> np.ndarray:
+    """Return a `listing.FIELD` for each field of each lookup, sorted by table."""
+    by_lookup = [np.empty(0, listing.FIELD)]
+    pooled_before = 0
+    for number, lookup in enumerate(lookups):
+        fields = np.empty(len(lookup.columns), listing.FIELD)
+        fields["table"] = lookup.table_numbers
+        fields["column"] = lookup.columns
+        fields["kind"] = listing.SEQUENCE if lookup.is_sequence else listing.SINGLE
+        fields["lookup"] = number
+        fields["position"] = np.arange(len(fields))
+        fields["per_row"] = lookup.per_row
+        fields["pooled_before"] = pooled_before
         if lookup.is_pooled:
-            listing.list_pooled(
-                batch.list_offsets,
-                batch.list_ids,
-                batch.list_weights,
-                self.list_columns,
-                lookup.columns,
-                field_marks,
-                lookup.takes_mean,
-                ids,
-                marks,
-                place.weights,
-            )
-        elif lookup.is_sequence:
-            offsets = batch.list_offsets
-            column = int(lookup.columns[0])
-            shape = (batch.rows, lookup.per_row)
-            listing.pad_lists(offsets, self.list_columns, column, batch.list_ids, _PADDING_ID, ids.reshape(shape))
-            listing.pad_lists(offsets, self.list_columns, column, field_marks, _PADDING_TABLE, marks.reshape(shape))
-        else:
-            listing.list_singles(batch.ids, lookup.columns, field_marks, ids, marks)
+            fields["kind"] = listing.POOLED
+            pooled_before += len(fields)
+        by_lookup.append(fields)
+    fields = np.concatenate(by_lookup)
+    return fields[np.argsort(fields["table"], kind="stable")]

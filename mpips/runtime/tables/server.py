@@ -6,7 +6,7 @@ import numpy as np
 
 from mpips.comm.messages import Pending
 from mpips.comm.world import World
-from mpips.kernels.ragged import Ragged, clear
+from mpips.kernels.ragged import Ragged
 from mpips.kernels.tables import packed
 from mpips.kernels.tables.pages import UNKNOWN
 from mpips.kernels.tables.routing import Distinct, DistinctIds
@@ -56,8 +56,7 @@ class TableServer:
         self._rounds = [_Round(wire.dtype) for _ in range(depth)]
         self._requests = [Ragged(np.uint64) for _ in trainers]
         self._arriving_ids: list[Pending] | None = None
-        self._sums = Ragged(wire.dtype)
-        self._sum_offsets = Ragged(np.int64)
+        self._counting = Ragged(np.int32, lambda count, dtype: np.arange(count, dtype=dtype))
         # This rank serves itself last, so that the other trainers' rows are on their way meanwhile.
         self._serving_order = sorted(range(len(trainers)), key=lambda number: trainers[number] == world.rank)
 
@@ -105,7 +104,8 @@ class TableServer:
         gradients = self._sum_gradients(round_)
         if self._slots_are_stale(round_):
             self._find_all(round_)
-        self._store.apply(round_.found, gradients, step.moment, round_.counts)
+        all_have_rows = round_.missing == 0 and step.rows > 0  # A warm-up step must load the kernel that creates rows.
+        self._store.apply(round_.found, gradients, step.moment, round_.counts, all_have_rows=all_have_rows)
 
     def drain(self) -> None:
         for round_ in self._rounds:
@@ -126,7 +126,7 @@ class TableServer:
         if len(self._trainers) > 1:
             distinct = round_.deduplicate(requested.ids, requested.table_numbers)
         else:
-            identity = np.arange(len(requested.ids), dtype=np.int32)
+            identity = self._counting.resize(len(requested.ids))
             distinct = DistinctIds(requested.ids, requested.table_numbers, identity)
         round_.found = FoundIds(distinct.ids, distinct.table_numbers, round_.slots.resize(len(distinct.ids)))
         round_.inverse = distinct.inverse
@@ -160,13 +160,8 @@ class TableServer:
         """Return one gradient for each distinct id. The trainers' are added in rank order, so that runs repeat."""
         if len(self._trainers) == 1:
             return round_.gradients.array
-        table_numbers = round_.found.table_numbers
-        widths = self._store.widths
-        offsets = self._sum_offsets.resize(len(table_numbers))
-        sums = self._sums.resize(packed.lay_out(table_numbers, widths, offsets))
-        clear(sums)
-        packed.add_by_id(round_.gradients.array, round_.inverse, table_numbers, widths, offsets, sums)
-        return sums
+        gradients = round_.gradients.array
+        return gradients[: packed.merge(gradients, round_.inverse, round_.found.table_numbers, self._store.widths)]
 
     def _wait_until_sent(self, round_: _Round) -> None:
         self._watch.wait(round_.leaving, "a trainer to take its rows")

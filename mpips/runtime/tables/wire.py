@@ -19,8 +19,7 @@ import numpy as np
 from mpips.errors import JobError
 from mpips.kernels.jit import kernel
 from mpips.kernels.ragged import Ragged
-from mpips.kernels.tables.routing import DistinctIds
-from mpips.runtime.tables.router import ShardOrder
+from mpips.runtime.tables.router import BatchIds, ShardOrder
 
 _ROW_ALIGNMENT = 16
 MOST_NUMBERS = 2**31
@@ -41,7 +40,7 @@ class Requests(NamedTuple):
     by_shard: list[np.ndarray]
     rows: RowLayout
     row_offsets: np.ndarray
-    """For each distinct id, where its row will be."""
+    """For each distinct id, where its row will be. The padding's comes last."""
 
 
 class RequestedIds(NamedTuple):
@@ -64,32 +63,29 @@ class Wire:
         self.words_per_id = 2 if has_counts else 1
         self._row_offsets = Ragged(np.int32)
 
-    def write_requests(
-        self, distinct: DistinctIds, order: ShardOrder, counts: np.ndarray | None, out: Ragged
-    ) -> Requests:
+    def write_requests(self, distinct: BatchIds, order: ShardOrder, counts: np.ndarray | None, out: Ragged) -> Requests:
         """Write each shard's id message into `out`. The result's `row_offsets` last until the next call."""
-        words = out.resize(order.sizes.size + self.words_per_id * len(order.numbers))
-        row_offsets = self._row_offsets.resize(len(distinct.ids))
-        if len(order.numbers) < len(distinct.ids):  # The ids that no shard is asked for are padding.
-            row_offsets.fill(self.padding_row.start)
-        word_starts = np.empty(len(order.sizes) + 1, np.int64)
-        row_starts = np.empty(len(order.sizes) + 1, np.int64)
+        words = out.resize(order.sizes.size + self.words_per_id * len(distinct.ids))
+        row_offsets = self._row_offsets.resize(len(distinct.ids) + 1)
+        row_offsets[-1] = self.padding_row.start
+        _, shards = order.sizes.shape
+        starts = np.empty((2, shards + 1), np.int64)
         _write(
             distinct.ids,
+            distinct.starts,
             _NO_COUNTS if counts is None else counts,
-            order.numbers,
-            order.sizes,
+            *order,
             self.widths,
             self.padding_row.stop,
             words,
-            word_starts,
             row_offsets,
-            row_starts,
+            starts,
         )
-        rows = _row_layout(row_starts.tolist())
+        word_starts, row_starts = starts.tolist()
+        rows = _row_layout(row_starts)
         if rows.size >= MOST_NUMBERS:
             raise JobError("A trainer's table rows for one step exceed 2**31 numbers. Lower train.batch_size.")
-        return Requests([words[part] for part in _slices(word_starts.tolist())], rows, row_offsets)
+        return Requests([words[part] for part in _slices(word_starts)], rows, row_offsets)
 
     def read_requests(self, messages: Sequence[np.ndarray], out_ids: Ragged, out_tables: Ragged) -> RequestedIds:
         """Read each trainer's id message."""
@@ -118,39 +114,50 @@ def _row_layout(starts: Sequence[int]) -> RowLayout:
 @kernel
 def _write(
     ids: np.ndarray,
+    starts: np.ndarray,
     counts: np.ndarray,
-    numbers: np.ndarray,
+    shards: np.ndarray,
+    positions: np.ndarray,
     sizes: np.ndarray,
     widths: np.ndarray,
     first_row: int,
     out_words: np.ndarray,
-    out_word_starts: np.ndarray,
     out_row_offsets: np.ndarray,
-    out_row_starts: np.ndarray,
+    out_starts: np.ndarray,
 ) -> None:
-    """The two arrays of starts get one entry for each shard, and then the end."""
-    shards, tables = sizes.shape
-    position = 0
+    """`out_starts` gets where each shard's words start, and where its rows do. Both its lines close with the end."""
+    out_word_starts = out_starts[0]
+    out_row_starts = out_starts[1]
+    tables, shard_count = sizes.shape
+    words_per_id = 2 if len(counts) else 1
+    first_words = np.empty_like(sizes)
+    first_rows = np.empty_like(sizes)
     word = 0
     row = first_row
-    for shard in range(shards):
+    for shard in range(shard_count):
         out_word_starts[shard] = word
         out_row_starts[shard] = row
         for table in range(tables):
-            out_words[word] = sizes[shard, table]
+            out_words[word] = sizes[table, shard]
             word += 1
         for table in range(tables):
-            for number in numbers[position : position + sizes[shard, table]]:
-                out_words[np.uint64(word)] = ids[number]
-                word += 1
-                if len(counts):
-                    out_words[np.uint64(word)] = counts[number]
-                    word += 1
-                out_row_offsets[number] = row
-                row += widths[table]
-            position += sizes[shard, table]
-    out_word_starts[shards] = word
-    out_row_starts[shards] = row
+            first_words[table, shard] = word
+            first_rows[table, shard] = row
+            word += sizes[table, shard] * words_per_id
+            row += sizes[table, shard] * widths[table]
+    out_word_starts[shard_count] = word
+    out_row_starts[shard_count] = row
+
+    for table in range(tables):
+        width = widths[table]
+        for number in range(np.uint64(starts[table]), np.uint64(starts[table + 1])):
+            shard = shards[number]
+            position = positions[number]
+            word = first_words[table, shard] + position * words_per_id
+            out_words[np.uint64(word)] = ids[number]
+            if len(counts):
+                out_words[np.uint64(word + 1)] = counts[number]
+            out_row_offsets[number] = first_rows[table, shard] + position * width
 
 
 @kernel

@@ -12,14 +12,12 @@ def test_rows_are_added_by_id(width, dtype):
     rng = np.random.default_rng(0)
     table_numbers = np.array([0, 1, 1, 0, 1, 0], np.int32)
     widths = np.array([width, 2])
-    inverse = np.array([3, 0, 3, 3, 5, 1, 0], np.int32)
+    inverse = np.array([0, 1, 0, 2, 0, 3, 1, 4, 5, 3], np.int32)
     gradients = [rng.integers(-9, 10, widths[table_numbers[number]]).astype(dtype) for number in inverse]
-    row_offsets = np.empty(6, np.int64)
-    total = np.zeros(3 * width + 6, dtype)
+    rows = np.concatenate(gradients)
 
-    assert packed.lay_out(table_numbers, widths, row_offsets) == len(total)
-    assert packed.length_of(table_numbers, inverse, widths) == sum(map(len, gradients))
-    packed.add_by_id(np.concatenate(gradients), inverse, table_numbers, widths, row_offsets, total)
+    assert packed.length_of(table_numbers, inverse, widths) == len(rows)
+    total = rows[: packed.merge(rows, inverse, table_numbers, widths)]
 
     expected = [np.zeros(size) for size in widths[table_numbers]]
     for number, gradient in zip(inverse, gradients, strict=True):

@@ -10,13 +10,13 @@ from mpips.schema import BUCKETS
 from tests.support.ids import PAIRS, as_arrays, as_pairs, bucket, seeded
 
 
-def order_by_shard(ids, table_numbers, shards, tables):
-    shard_of_bucket = (np.arange(BUCKETS) * shards // BUCKETS).astype(np.int32)
-    groups = np.empty(len(ids), np.uint32)
-    sizes = np.empty((shards, tables), np.int64)
-    order = np.empty(len(ids), np.uint32)
-    count = routing.order_by_shard(ids, table_numbers, shard_of_bucket, groups, sizes, order)
-    return order[:count], sizes
+def order_by_shard(ids, starts, shard_count):
+    shard_of_bucket = (np.arange(BUCKETS) * shard_count // BUCKETS).astype(np.int32)
+    shards = np.empty(len(ids), np.uint32)
+    positions = np.empty(len(ids), np.uint32)
+    sizes = np.empty((len(starts) - 1, shard_count), np.int64)
+    routing.order_by_shard(ids, starts, shard_of_bucket, shards, positions, sizes)
+    return shards, positions, sizes
 
 
 @seeded
@@ -32,18 +32,19 @@ def test_distinct_keeps_first_appearances(calls):
 
 @seeded
 @given(PAIRS, st.integers(1, 5))
-def test_ids_are_sorted_by_shard_and_table_without_the_padding(pairs, shards):
-    def group(pair):
-        return bucket(pair[0]) * shards // BUCKETS, pair[1]
+def test_each_id_gets_the_next_position_of_its_table_and_shard(pairs, shard_count):
+    pairs = sorted((pair for pair in pairs if pair[1] >= 0), key=lambda pair: pair[1])
+    ids, table_numbers = as_arrays(pairs)
+    shards, positions, sizes = order_by_shard(ids, np.searchsorted(table_numbers, np.arange(4)), shard_count)
 
-    order, sizes = order_by_shard(*as_arrays(pairs), shards, tables=3)
-    expected = sorted((pair for pair in pairs if pair[1] != routing.PADDING), key=group)
-    assert [pairs[number] for number in order] == expected
-    for (shard, table), size in np.ndenumerate(sizes):
-        assert size == [group(pair) for pair in expected].count((shard, table))
+    groups = [(table, bucket(id_) * shard_count // BUCKETS) for id_, table in pairs]
+    assert shards.tolist() == [shard for _, shard in groups]
+    assert positions.tolist() == [groups[:number].count(group) for number, group in enumerate(groups)]
+    for group, size in np.ndenumerate(sizes):
+        assert size == groups.count(group)
 
 
 def test_consecutive_ids_spread_evenly_over_shards():
     count = 40_000
-    _, sizes = order_by_shard(np.arange(count, dtype=np.uint64) * 1024, np.zeros(count, np.int32), shards=4, tables=1)
+    *_, sizes = order_by_shard(np.arange(count, dtype=np.uint64) * 1024, np.array([0, count]), shard_count=4)
     assert sizes.ravel() == pytest.approx(count / 4, rel=0.04)

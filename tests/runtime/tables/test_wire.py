@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mpips import JobError
 from mpips.kernels.ragged import Ragged
-from mpips.runtime.tables.router import HostRouter
+from mpips.runtime.tables.router import BatchIds, HostRouter
 from mpips.runtime.tables.wire import Wire
 from mpips.schema import shard_buckets
 from tests.support.ids import PAIRS, as_arrays, as_pairs, bucket, seeded
@@ -16,8 +16,10 @@ WIDTHS = [5, 3, 1]
 
 
 def write(wire, pairs, shards, counts=None):
+    """`pairs` are distinct, and sorted by table."""
+    ids, table_numbers = as_arrays(pairs)
+    distinct = BatchIds(ids, np.searchsorted(table_numbers, np.arange(len(WIDTHS) + 1)), inverse=None)
     router = HostRouter(shards, len(WIDTHS))
-    distinct = router.deduplicate(*as_arrays(pairs))
     return wire.write_requests(distinct, router.order_by_shard(distinct), counts, Ragged(np.uint64))
 
 
@@ -28,15 +30,14 @@ def read(wire, messages):
 @seeded
 @given(PAIRS, st.integers(1, 5), st.booleans())
 def test_each_id_goes_to_its_shard_and_finds_its_row_in_the_reply(pairs, shards, has_counts):
-    pairs = list(dict.fromkeys(pairs))
+    pairs = sorted((pair for pair in dict.fromkeys(pairs) if pair[1] >= 0), key=lambda pair: pair[1])
     wire = Wire(WIDTHS, "float32", has_counts=has_counts)
     counts = np.arange(1, len(pairs) + 1) if has_counts else None
     requests = write(wire, pairs, shards, counts)
 
     rows = [None] * wire.padding_row.stop
     for shard, message in enumerate(requests.by_shard):
-        expected = [pair for pair in pairs if pair[1] >= 0 and bucket(pair[0]) in shard_buckets(shard, shards)]
-        expected.sort(key=lambda pair: pair[1])
+        expected = [pair for pair in pairs if bucket(pair[0]) in shard_buckets(shard, shards)]
         requested = read(wire, [message])
         assert as_pairs(requested.ids, requested.table_numbers) == expected
         if has_counts:
@@ -47,11 +48,10 @@ def test_each_id_goes_to_its_shard_and_finds_its_row_in_the_reply(pairs, shards,
         rows += [pair for pair in expected for _ in range(WIDTHS[pair[1]])]
 
     assert len(rows) == requests.rows.size
-    for pair, offset in zip(pairs, requests.row_offsets, strict=True):
-        if pair[1] >= 0:
-            assert rows[offset : offset + WIDTHS[pair[1]]] == [pair] * WIDTHS[pair[1]]
-        else:
-            assert rows[offset : offset + max(WIDTHS)] == [None] * max(WIDTHS)
+    *row_offsets, padding = requests.row_offsets
+    for pair, offset in zip(pairs, row_offsets, strict=True):
+        assert rows[offset : offset + WIDTHS[pair[1]]] == [pair] * WIDTHS[pair[1]]
+    assert rows[padding : padding + max(WIDTHS)] == [None] * max(WIDTHS)
 
 
 def test_a_shard_puts_the_trainers_requests_end_to_end():
