@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Buffer = np.ndarray
 """The contiguous array that a message is sent from or received into. On a GPU rank it may be CuPy's."""
+_PAIR_TAG = 0
+"""No other message travels on a team's communicator."""
 
 
 class Resizable(Protocol):
@@ -132,6 +134,35 @@ class Team:
         slice_bytes = counts[self.communicator.rank] * buffer.itemsize
         self.bytes_sent += slice_bytes * (len(counts) - 1)
         return Pending(None, buffer, self.communicator.Iallgatherv(self._in_place, [buffer, counts]))
+
+
+class PairSum:
+    """`Team.sum` of one buffer on the host, for a team of two, in a single exchange.
+
+    MPI's allreduce takes two exchanges, and the second starts only once both ranks have polled. Both ranks still get
+    the same bits, since a + b is b + a.
+    """
+
+    def __init__(self, team: Team, buffer: Buffer) -> None:
+        self._team = team
+        self._buffer = buffer
+        self._received = np.empty_like(buffer)
+
+    def start(self) -> Pending[None]:
+        communicator = self._team.communicator
+        assert communicator is not None
+        peer = 1 - communicator.rank
+        self._team.bytes_sent += self._buffer.nbytes
+        receiving = communicator.Irecv(self._received, peer, _PAIR_TAG)
+        sending = communicator.Isend(self._buffer, peer, _PAIR_TAG)
+
+        def add_once_exchanged() -> bool:
+            if not (receiving.Test() and sending.Test()):
+                return False
+            self._buffer += self._received
+            return True
+
+        return Pending.until(add_once_exchanged)
 
 
 class Messages:

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from mpips.comm.messages import Messages, Pending, Team
+from mpips.comm.messages import Messages, PairSum, Pending, Team
 from mpips.kernels.ragged import Ragged
 from tests.comm import fakes
 
@@ -90,6 +90,20 @@ def test_a_team_of_one_sums_at_once_and_sends_nothing():
     team = Team(None)
     assert team.sum(np.ones(4)).test()
     assert team.bytes_sent == 0
+
+
+@pytest.mark.usefixtures("fake_mpi")
+def test_two_ranks_add_each_others_buffers_once():
+    teams = [Team(communicator) for communicator in fakes.Network(2).ranks]
+    buffers = [np.array([1.0, 2.0]), np.array([10.0, 20.0])]
+    first, second = (PairSum(team, buffer) for team, buffer in zip(teams, buffers, strict=True))
+    for expected in ([11, 22], [22, 44]):
+        early = first.start()
+        assert not early.test()
+        late = second.start()
+        assert early.test() and late.test() and early.test()
+        assert [buffer.tolist() for buffer in buffers] == [expected, expected]
+    assert [team.bytes_sent for team in teams] == [2 * 16, 2 * 16]
 
 
 @pytest.mark.usefixtures("fake_mpi")

@@ -1,12 +1,12 @@
 """What one rank holds of the dense parameters: replicas to compute with, and slices that it owns."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from mpips.checkpoint.origins import Origin
-from mpips.comm.messages import Team
+from mpips.comm.messages import PairSum, Pending, Team
 from mpips.comm.nodes import Nodes
 from mpips.comm.world import World
 from mpips.job.settings import DenseOptimizer
@@ -128,8 +128,14 @@ class DenseState:
             is_first = world.rank == ranks[0]
             (whole,) = layout.weight_slices(1)
             owner = self._add_owner(self._slice_of(replica, whole), saves=is_first)
-            exchange = Allreduce(world.watch, replica, owner, self._attached.team(team), is_first=is_first)
+            exchange = Allreduce(world.watch, replica, owner, self._summing(replica, ranks, team), is_first=is_first)
         self._exchanges[0].append(exchange)
+
+    def _summing(self, replica: Replica, ranks: Sequence[int], team: Team) -> Callable[[], Pending]:
+        """Return the call that starts the allreduce of a replica's sums."""
+        if [self._plan.roles.device(rank) for rank in ranks] == ["cpu", "cpu"]:
+            return PairSum(team, replica.sums).start
+        return partial(self._attached.team(team).sum, replica.sums)
 
     def _add_pserver_slice(self, layout: FlatLayout, ranks: Sequence[int], tag: int) -> None:
         device = self._attached.device

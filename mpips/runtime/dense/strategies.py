@@ -1,9 +1,9 @@
 """The three values of `layout.dense_sync`: how gradients get to the owner of each slice, and weights come back."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from mpips.comm.messages import Collectives, Pending
+from mpips.comm.messages import Pending
 from mpips.comm.nodes import Nodes
 from mpips.comm.watch import Watch
 from mpips.kernels.device import DeviceArray
@@ -47,15 +47,18 @@ class Exchange:
 class Allreduce(Exchange):
     """Every replica owns the whole buffer, and makes the same update."""
 
-    def __init__(self, watch: Watch, replica: Replica, owner: DenseOwner, team: Collectives, *, is_first: bool) -> None:
+    def __init__(
+        self, watch: Watch, replica: Replica, owner: DenseOwner, start_sum: Callable[[], Pending], *, is_first: bool
+    ) -> None:
+        """`start_sum` starts to replace the replica's sums by those of all replicas."""
         super().__init__(watch)
         self.owner = owner
         self.sums = replica.sums
         self.counts_in_norm = is_first
-        self._team = team
+        self._start_sum = start_sum
 
     def start_summing(self) -> None:
-        self.arriving.append(self._team.sum(self.sums))
+        self.arriving.append(self._start_sum())
 
 
 class Reduce(Exchange):
