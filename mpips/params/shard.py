@@ -8,7 +8,7 @@ import numpy as np
 
 from mpips.job.settings import SparseOptimizer
 from mpips.kernels.mix import derive_seed
-from mpips.kernels.tables import columns, eviction, hash_table, optimizers, packed, pages
+from mpips.kernels.tables import columns, eviction, hash_table, optimizers, pages
 from mpips.kernels.threads import Threads
 from mpips.params.changes import Changes
 from mpips.params.rates import Moment, sparse_rate_factor
@@ -105,7 +105,7 @@ class Shard:
         storage = self._storage
 
         def read_some(start: int, stop: int) -> None:
-            offset = packed.length_of(found.table_numbers, inverse[:start], self.widths) if start else 0
+            offset = self._length_of(found.table_numbers[inverse[:start]]) if start else 0
             hash_table.read(storage.pages, storage.tables, *found, inverse[start:stop], training, out[offset:])
 
         self._threads.over(len(inverse), read_some)
@@ -132,11 +132,15 @@ class Shard:
         if self._evicts:
             self._evict(used, moment)
 
+    def _length_of(self, table_numbers: np.ndarray) -> int:
+        """Return the length of one row for each of `table_numbers`, end to end."""
+        return int(self.widths.take(table_numbers).sum())
+
     def _admit(self, found: FoundIds, counts: np.ndarray) -> FoundIds:
         """Mark the slots of ids that get no row yet as REFUSED, and return where their counts are."""
         storage = self._storage
         self.find(found)
-        is_counted = (found.slots < 0) & self._admits_by_count[found.table_numbers]
+        is_counted = (found.slots == pages.UNKNOWN) & self._admits_by_count[found.table_numbers]
         count_tables = found.table_numbers + np.int32(len(self.tables))
         count_slots = np.where(is_counted, pages.UNKNOWN, pages.REFUSED)
         counted = FoundIds(found.ids, count_tables, count_slots)
@@ -153,7 +157,7 @@ class Shard:
         rate_factor = sparse_rate_factor(settings, moment)
 
         def update_some(start: int, stop: int) -> None:
-            offset = self.widths[found.table_numbers[:start]].sum() if start else 0
+            offset = self._length_of(found.table_numbers[:start]) if start else 0
             optimizers.update(
                 storage.pages,
                 storage.tables,

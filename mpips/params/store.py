@@ -13,12 +13,12 @@ Chunk = dict[str, np.ndarray]
 
 
 class FoundIds(NamedTuple):
-    """Distinct ids, and where a store has their rows."""
+    """Ids, and where a store has their rows. They are distinct, but for those whose slot is `pages.REFUSED`."""
 
     ids: DeviceArray
     table_numbers: DeviceArray
     slots: DeviceArray
-    """`pages.UNKNOWN` where the id has no row, or was not looked up yet."""
+    """`pages.UNKNOWN` where the id has no row, or was not looked up yet. A store passes over a REFUSED id."""
 
 
 class TableUsage(NamedTuple):

@@ -16,9 +16,8 @@ from numba.extending import intrinsic
 
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import Definition
-from mpips.kernels.mix import GOLDEN
 from mpips.kernels.tables.pages import Record
-from mpips.kernels.tables.routing import PADDING
+from mpips.kernels.tables.routing import PADDING, cell_bits, first_cell
 
 SINGLE = 0
 POOLED = 1
@@ -35,9 +34,6 @@ FIELD = np.dtype(
         ("pooled_before", "i8"),  # The pooled fields of earlier lookups.
     ]
 )
-_CELLS_PER_USE = 8
-_FEW_CELLS = 1 << 14
-"""So many cells stay in the processor's first caches. A hash table that needs more gets only two for each use."""
 
 
 class _Seen(NamedTuple):
@@ -103,7 +99,7 @@ def list_distinct(
     `list_ends` has the `out_ends` of all pooled lookups, end to end.
     """
     rows = len(batch_ids)
-    bits = _cell_bits(fields, rows, offsets, len(out_starts) - 1)
+    bits = cell_bits(_most_uses(fields, rows, offsets, len(out_starts) - 1))
     cells = np.full(1 << bits, -1, np.int32)
     distinct = 0
     next_field = 0
@@ -124,10 +120,10 @@ def list_distinct(
 
 
 @inline
-def _cell_bits(fields: np.ndarray, rows: int, offsets: np.ndarray, tables: int) -> int:
-    """Return the bits of a cell's number, in a hash table that has room for the uses of any one table."""
+def _most_uses(fields: np.ndarray, rows: int, offsets: np.ndarray, tables: int) -> int:
+    """Return the most uses that one table has."""
     list_columns = (len(offsets) - 1) // max(rows, 1)
-    uses = np.zeros(tables + 1, np.int64)
+    uses = np.zeros(tables, np.int64)
     for field in fields:
         if field.kind == SINGLE:
             uses[field.table] += rows
@@ -138,10 +134,7 @@ def _cell_bits(fields: np.ndarray, rows: int, offsets: np.ndarray, tables: int) 
     most_uses = 0
     for count in uses:
         most_uses = max(most_uses, count)
-    bits = 1
-    while 1 << bits < max(2 * most_uses, min(_CELLS_PER_USE * most_uses, _FEW_CELLS)):
-        bits += 1
-    return bits
+    return most_uses
 
 
 @inline
@@ -153,7 +146,7 @@ def _number(seen: _Seen, id_: np.uint64, distinct: int) -> int:
     """
     cells, bits, ids, first = seen
     ids[np.uint64(distinct)] = id_
-    cell = id_ * GOLDEN >> np.uint64(64 - bits)
+    cell = first_cell(id_, bits)
     while True:
         number = _choose(cells[cell] < first, distinct, np.int64(cells[cell]))
         if ids[np.uint64(number)] == id_:

@@ -13,6 +13,24 @@ from mpips.kernels.ragged import Ragged
 
 PADDING = -1
 """In place of an id's number: the padding in a sequence. No shard is asked for it."""
+_CELLS_PER_ID = 8
+_FEW_CELLS = 1 << 14
+"""So many cells stay in the processor's first caches. A hash table that needs more gets only two for each id."""
+
+
+@inline
+def cell_bits(ids: int) -> int:
+    """Return the bits of a cell's number, in a hash table that deduplicates so many ids of one table."""
+    bits = 1
+    while 1 << bits < max(2 * ids, min(_CELLS_PER_ID * ids, _FEW_CELLS)):
+        bits += 1
+    return bits
+
+
+@inline
+def first_cell(id_: np.uint64, bits: int) -> np.uint64:
+    """Return where the search for an id starts, in such a hash table."""
+    return id_ * GOLDEN >> np.uint64(64 - bits)
 
 
 @inline

@@ -7,9 +7,7 @@ import numpy as np
 from mpips.comm.messages import Pending
 from mpips.comm.world import World
 from mpips.kernels.ragged import Ragged
-from mpips.kernels.tables import packed
-from mpips.kernels.tables.pages import UNKNOWN
-from mpips.kernels.tables.routing import Distinct, DistinctIds
+from mpips.kernels.tables.merging import Merged, Merger, add_repeats
 from mpips.params.store import FoundIds, TableStore
 from mpips.runtime import tags
 from mpips.runtime.steps import Step
@@ -20,12 +18,11 @@ class _Round:
     """One step's buffers, in use from its requests until it is applied."""
 
     requested: RequestedIds
+    merged: Merged
     found: FoundIds
-    """The distinct ids of all trainers together."""
-    inverse: np.ndarray
-    """For each requested id, its number in `found`."""
+    """The requested ids. Of those that several trainers asked for, only the first request gets a slot."""
     counts: np.ndarray | None
-    """How often each distinct id is in the step, if a table admits by count."""
+    """At each id's first request, how often it is in the step, if a table admits by count."""
     missing: int
     """How many of `found` had no row when they were last looked up."""
     removals: int
@@ -34,7 +31,7 @@ class _Round:
     def __init__(self, dtype: str) -> None:
         self.ids = Ragged(np.uint64)
         self.table_numbers = Ragged(np.int32)
-        self.deduplicate = Distinct()
+        self.merge = Merger()
         self.slots = Ragged(np.int64)
         self.rows = Ragged(dtype)
         self.gradients = Ragged(dtype)
@@ -56,7 +53,6 @@ class TableServer:
         self._rounds = [_Round(wire.dtype) for _ in range(depth)]
         self._requests = [Ragged(np.uint64) for _ in trainers]
         self._arriving_ids: list[Pending] | None = None
-        self._counting = Ragged(np.int32, lambda count, dtype: np.arange(count, dtype=dtype))
         # This rank serves itself last, so that the other trainers' rows are on their way meanwhile.
         self._serving_order = sorted(range(len(trainers)), key=lambda number: trainers[number] == world.rank)
 
@@ -93,7 +89,7 @@ class TableServer:
         rows = round_.rows.resize(requested.rows.size)
         for number in self._serving_order:
             reply = rows[requested.rows.by_peer[number]]
-            inverse = round_.inverse[requested.by_trainer[number]]
+            inverse = round_.merged.firsts[requested.by_trainer[number]]
             self._store.read(round_.found, inverse, reply, training=self._training)
             round_.leaving.append(self._messages.send(self._trainers[number], tags.ROWS, reply))
 
@@ -101,7 +97,9 @@ class TableServer:
         """Update each row once, from the sum of the trainers' gradients."""
         round_ = self._round_of(step)
         self._watch.wait(round_.arriving, "sparse gradients")
-        gradients = self._sum_gradients(round_)
+        gradients = round_.gradients.array
+        if len(self._trainers) > 1:
+            add_repeats(gradients, round_.merged.repeats)
         if self._slots_are_stale(round_):
             self._find_all(round_)
         all_have_rows = round_.missing == 0 and step.rows > 0  # A warm-up step must load the kernel that creates rows.
@@ -121,18 +119,12 @@ class TableServer:
         round_.requested = self._wire.read_requests(messages, round_.ids, round_.table_numbers)
 
     def _merge_requests(self, round_: _Round) -> None:
-        """Deduplicate the ids across trainers. Each trainer's own are distinct already."""
         requested = round_.requested
-        if len(self._trainers) > 1:
-            distinct = round_.deduplicate(requested.ids, requested.table_numbers)
-        else:
-            identity = self._counting.resize(len(requested.ids))
-            distinct = DistinctIds(requested.ids, requested.table_numbers, identity)
-        round_.found = FoundIds(distinct.ids, distinct.table_numbers, round_.slots.resize(len(distinct.ids)))
-        round_.inverse = distinct.inverse
+        round_.merged = round_.merge(requested.ids, requested.sizes, self._store.widths)
+        round_.found = FoundIds(requested.ids, requested.table_numbers, round_.slots.resize(len(requested.ids)))
         round_.counts = None
         if requested.counts is not None:
-            round_.counts = np.bincount(distinct.inverse, requested.counts, len(distinct.ids)).astype(np.int64)
+            round_.counts = np.bincount(round_.merged.firsts, requested.counts, len(requested.ids)).astype(np.int64)
 
     def _expect_gradients(self, round_: _Round) -> None:
         layout = round_.requested.rows
@@ -141,7 +133,7 @@ class TableServer:
             round_.arriving.append(self._messages.receive(trainer, tags.GRADIENTS, gradients[part]))
 
     def _find_all(self, round_: _Round) -> None:
-        round_.found.slots.fill(UNKNOWN)
+        round_.found.slots[:] = round_.merged.slots
         round_.removals = self._store.removals
         round_.missing = self._store.find(round_.found)
 
@@ -155,13 +147,6 @@ class TableServer:
             self._find_all(round_)
         elif round_.missing:
             round_.missing = self._store.find(round_.found)
-
-    def _sum_gradients(self, round_: _Round) -> np.ndarray:
-        """Return one gradient for each distinct id. The trainers' are added in rank order, so that runs repeat."""
-        if len(self._trainers) == 1:
-            return round_.gradients.array
-        gradients = round_.gradients.array
-        return gradients[: packed.merge(gradients, round_.inverse, round_.found.table_numbers, self._store.widths)]
 
     def _wait_until_sent(self, round_: _Round) -> None:
         self._watch.wait(round_.leaving, "a trainer to take its rows")

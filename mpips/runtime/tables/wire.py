@@ -49,6 +49,8 @@ class RequestedIds(NamedTuple):
     ids: np.ndarray
     table_numbers: np.ndarray
     counts: np.ndarray | None
+    sizes: np.ndarray
+    """[trainers, tables]: how many ids each trainer asked of each table."""
     by_trainer: list[slice]
     rows: RowLayout
 
@@ -89,18 +91,21 @@ class Wire:
 
     def read_requests(self, messages: Sequence[np.ndarray], out_ids: Ragged, out_tables: Ragged) -> RequestedIds:
         """Read each trainer's id message."""
-        sizes = [(len(message) - len(self.widths)) // self.words_per_id for message in messages]
-        by_trainer = _slices([0, *itertools.accumulate(sizes)])
-        ids = out_ids.resize(sum(sizes))
-        table_numbers = out_tables.resize(sum(sizes))
+        id_starts = [0]
+        for message in messages:
+            id_starts.append(id_starts[-1] + (len(message) - len(self.widths)) // self.words_per_id)
+        by_trainer = _slices(id_starts)
+        ids = out_ids.resize(id_starts[-1])
+        table_numbers = out_tables.resize(len(ids))
         counts = np.empty(len(ids), np.int64) if self.has_counts else _NO_COUNTS
+        sizes = np.empty((len(messages), len(self.widths)), np.int64)
 
         row_starts = [0]
-        for message, part in zip(messages, by_trainer, strict=True):
-            reply_size = _read(message, self.widths, ids[part], table_numbers[part], counts[part])
-            row_starts.append(row_starts[-1] + reply_size)
+        for trainer, part in enumerate(by_trainer):
+            outputs = (ids[part], table_numbers[part], counts[part], sizes[trainer])
+            row_starts.append(row_starts[-1] + _read(messages[trainer], self.widths, *outputs))
         rows = _row_layout(row_starts)
-        return RequestedIds(ids, table_numbers, counts if self.has_counts else None, by_trainer, rows)
+        return RequestedIds(ids, table_numbers, counts if self.has_counts else None, sizes, by_trainer, rows)
 
 
 def _slices(starts: Sequence[int]) -> list[slice]:
@@ -162,13 +167,19 @@ def _write(
 
 @kernel
 def _read(
-    message: np.ndarray, widths: np.ndarray, out_ids: np.ndarray, out_tables: np.ndarray, out_counts: np.ndarray
+    message: np.ndarray,
+    widths: np.ndarray,
+    out_ids: np.ndarray,
+    out_tables: np.ndarray,
+    out_counts: np.ndarray,
+    out_sizes: np.ndarray,
 ) -> int:
     """Return the size of the reply. `out_counts` is empty if the message has no counts."""
     position = 0
     reply_size = 0
     for table in range(len(widths)):
         size = int(np.int64(message[table]))
+        out_sizes[table] = size
         out_tables[position : position + size] = table
         position += size
         reply_size += size * widths[table]
