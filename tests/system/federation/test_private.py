@@ -367,8 +367,8 @@ def swapped(split, tmp_path):
 
 
 @each_defense
-def test_another_model_gets_the_same_release_and_a_swapped_key_another(
-    job_for, swapped, tmp_path, monkeypatch, defense
+def test_another_model_repeats_the_release_and_another_key_or_secret_does_not(
+    split, job_for, swapped, tmp_path, monkeypatch, defense
 ):
     """The same release after the swap would tell the host that both rows have one label."""
 
@@ -381,17 +381,20 @@ def test_another_model_gets_the_same_release_and_a_swapped_key_another(
     first = release("first", {})
     assert release("again", {"model.top": [7], "optimizer.dense.lr": 0.1}) == first
     assert release("swapped", swapped) != first
+    assert release("secret", {"parties.guest.secret_file": split.contacts["guest"]["secret_file"]}) != first
 
 
 @each_defense
 def test_a_folder_with_only_a_release_takes_no_new_run_and_no_other_rows(
-    job_for, swapped, tmp_path, monkeypatch, defense
+    job_for, swapped, received, tmp_path, monkeypatch, defense
 ):
-    """The guest fails right after it has stored the release, so the host has no record of it."""
+    """The guest fails right after it has stored the release, so the host has nothing of it."""
     out = tmp_path / "run"
     fail_once(monkeypatch, PrivacyFolder, "store_release")
     errors(job_for(defense), out)
     assert not (out / "guest/job.toml").exists() and not (out / "host/privacy").exists()
+    assert not received[FrameKind.TENSOR, 0]
+    assert not any(b"deviation" in frame for frame in received[FrameKind.SUMS, 0])
 
     with pytest.raises(mpips.JobError, match="already holds a run"):
         mpips.train(job_for(defense), out, party="guest")
