@@ -59,7 +59,7 @@ class Profile:
         return [name for name, verdict in self.verdicts.items() if role in verdict.roles]
 
     def with_fewer_bins(self) -> "Profile":
-        """Return this profile with a bin for each value only in the spiky columns, and none in other smooth ones."""
+        """A spiky column keeps a bin for each value. Any other gets no bins if it is smooth, and else the usual."""
         verdicts = dict(self.verdicts)
         for name, verdict in self.verdicts.items():
             if not verdict.spiky:
