@@ -78,6 +78,7 @@ class Summary(TypedDict, total=False):
     tables: dict[str, TableSummary]
     ranks: list[RankSummary]
     overlap: dict[str, SharedKeys]
+    privacy: dict[str, float] | None
     leakage: Metrics
     periods: list[dict[str, Any]]
     """Each has `name`, `rows`, `last_step` and `unseen_ids`, and the entries of an `Evaluation`."""
