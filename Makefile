@@ -94,10 +94,19 @@ test-gpu:
 PEERS ?= benchmarks/.work/peers
 # Leave this empty on a Python that Paddle 2.6 has no wheel for: make bench PADDLE=
 PADDLE ?= benchmarks/.work/paddle
+# Real rows, in place of the made-up clicks: make bench CRITEO=day_0.gz
+CRITEO ?=
 BENCH ?= --plot benchmarks/.work/speed.svg
 
-bench: $(VENV)/.installed-report $(PEERS)/.installed $(if $(PADDLE),$(PADDLE)/.installed)
-	$(BIN)/python -m benchmarks.ctr_dnn --torch $(PEERS)/bin/python $(if $(PADDLE),--paddle $(PADDLE)/bin/python) $(BENCH)
+# Imports are timed too, so mpips gets the bytecode that pip gave its peers. torch.compile needs a C++ compiler.
+bench: $(VENV)/.installed-report $(PEERS)/.installed-pyarrow $(if $(PADDLE),$(PADDLE)/.installed)
+	$(BIN)/python -m compileall -q mpips
+	$(BIN)/python -m benchmarks.speed --torch $(PEERS)/bin/python $(if $(PADDLE),--paddle $(PADDLE)/bin/python) \
+		$(if $(CRITEO),--criteo "$(CRITEO)") $(BENCH)
+
+$(PEERS)/.installed-pyarrow: $(PEERS)/.installed
+	$(PEERS)/bin/pip install --quiet pyarrow
+	@touch $@
 
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)

@@ -33,10 +33,13 @@ def trained(job: dict, cores: Cores = None, launcher: Launcher = lambda *words: 
         yield Path(folder, "run")
 
 
-def run(command: Sequence[object], cores: Cores = None) -> str:
+def on_cores(command: Sequence[object], cores: Cores) -> list[str]:
     allowed = sorted(os.sched_getaffinity(0))[cores if isinstance(cores, slice) else slice(cores)]
-    words = ["taskset", "--cpu-list", ",".join(map(str, allowed)), *map(str, command)]
-    done = subprocess.run(words, capture_output=True, text=True)
+    return ["taskset", "--cpu-list", ",".join(map(str, allowed)), *map(str, command)]
+
+
+def run(command: Sequence[object], cores: Cores = None) -> str:
+    done = subprocess.run(on_cores(command, cores), capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
     return done.stdout

@@ -120,6 +120,3 @@ def job(tower: str, layout: dict, **train: object) -> dict:
         "optimizer": {"dense": {"name": "adagrad", "lr": DENSE_LR}, "sparse": {"name": "adagrad", "lr": SPARSE_LR}},
         "layout": layout,
     }
-
-
-TABLE_ROWS = [size + 1 for size in CARDINALITIES]
