@@ -69,6 +69,7 @@ class Fbgemm:
     def __init__(self, table_rows: list[int], lengths: list[int], width: int, batch: int) -> None:
         from fbgemm_gpu import split_table_batched_embeddings_ops_training as batched
 
+        width = _padded(width)
         specs = [(rows, width, batched.EmbeddingLocation.HOST, batched.ComputeDevice.CPU) for rows in table_rows]
         self._tables = batched.SplitTableBatchedEmbeddingBagsCodegen(
             specs, device=torch.device("cpu"), **_fused_settings()
@@ -98,7 +99,7 @@ class TorchRec:
         import torchrec
         from torchrec.distributed import DistributedModelParallel, embeddingbag, planner
 
-        width += -width % 4  # TorchRec takes no other widths.
+        width = _padded(width)
         names = [f"C{number}" for number in range(len(lengths))]
         configs = []
         constraints = {}
@@ -135,6 +136,11 @@ class TorchRec:
 
     def state(self) -> object:
         return self._tables.state_dict(), self._tables.fused_optimizer.state_dict()
+
+
+def _padded(width: int) -> int:
+    """FBGEMM takes only multiples of 4."""
+    return width + -width % 4
 
 
 def _fused_settings() -> dict[str, object]:
