@@ -99,7 +99,7 @@ CRITEO ?=
 BENCH ?= --plot benchmarks/.work/speed.svg
 
 # Imports are timed too, so mpips gets the bytecode that pip gave its peers. torch.compile needs a C++ compiler.
-bench: $(VENV)/.installed-report $(PEERS)/.installed-pyarrow $(if $(PADDLE),$(PADDLE)/.installed)
+bench: $(VENV)/.installed-report $(VENV)/.installed-mkl $(PEERS)/.installed-pyarrow $(if $(PADDLE),$(PADDLE)/.installed)
 	$(BIN)/python -m compileall -q mpips
 	$(BIN)/python -m benchmarks.speed --torch $(PEERS)/bin/python $(if $(PADDLE),--paddle $(PADDLE)/bin/python) \
 		$(if $(CRITEO),--criteo "$(CRITEO)") $(BENCH)

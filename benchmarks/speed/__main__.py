@@ -17,6 +17,7 @@ from benchmarks.speed import contestants, criteo, processes, report, workloads
 from benchmarks.speed.contestants import LAYOUTS, PEERS, PRODUCTS, Measure, Program
 from benchmarks.speed.workloads import WORKLOADS, Workload
 from benchmarks.workload import WORK
+from mpips.kernels.cpu import products
 
 _CTR_DNN = ("small", "large")
 """The workloads that also have Paddle, and the matrix products alone."""
@@ -84,7 +85,11 @@ def _machine() -> str:
     processor = fields.get("model name", platform.machine())
     if "cpu family" in fields:  # A virtual machine's name for it may say little.
         processor += f" (family {fields['cpu family']}, model {fields['model']})"
-    return f"{processes.CORES} cores of {processor}."
+    blas, _, _path = products.describe(processes.CORES).partition(", from ")
+    description = f"{processes.CORES} cores of {processor}. mpips multiplies with {blas}."
+    if core_type := os.environ.get("OPENBLAS_CORETYPE"):
+        description += f" OPENBLAS_CORETYPE={core_type} is set, which may slow NumPy."
+    return description
 
 
 def _compare(workload: Workload, programs: list[Program], options: argparse.Namespace) -> report.Results:

@@ -49,7 +49,7 @@ PEERS = {
     "torchrec-2": Program("TorchRec, 2 ranks, compiled", "torch", ("--tables=torchrec", "--ranks=2", "--compile")),
     "paddle": Program("Paddle, 1 trainer + 1 pserver", "paddle", listens=True),
 }
-PRODUCTS = "matrix products alone"
+PRODUCTS = "NumPy's products alone"
 
 _ENVIRONMENTS = {
     "torch": {

@@ -108,7 +108,12 @@ def test_a_wrong_file_is_refused(spoil, message, clicks):
 
 
 def test_a_ratio_is_to_the_fastest_peer_of_each_round(capsys):
-    speeds = {"mpips, 1 rank": [8, 8, 8], "PyTorch": [4, 1, 1], "FBGEMM": [2, 2, 8], "matrix products alone": [9, 9, 9]}
+    speeds = {
+        "mpips, 1 rank": [8, 8, 8],
+        "PyTorch": [4, 1, 1],
+        "FBGEMM": [2, 2, 8],
+        "NumPy's products alone": [9, 9, 9],
+    }
     others = {"peak_mb": 1, "auc": 0.5, "logloss": 0.7}
     results = {name: [{"samples_per_s": speed, **others} for speed in rounds] for name, rounds in speeds.items()}
     report.print_summary({"small": results})
