@@ -139,8 +139,8 @@ class Team:
 class PairSum:
     """`Team.sum` of one buffer on the host, for a team of two, in a single exchange.
 
-    MPI's allreduce takes two exchanges, and the second starts only once both ranks have polled. Both ranks still get
-    the same bits, since a + b is b + a.
+    MPICH's allreduce of a large buffer takes two, and the second starts only once both ranks have polled. Both ranks
+    still get the same bits, since a + b is b + a.
     """
 
     def __init__(self, team: Team, buffer: Buffer) -> None:

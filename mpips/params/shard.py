@@ -105,7 +105,7 @@ class Shard:
         storage = self._storage
 
         def read_some(start: int, stop: int) -> None:
-            offset = self._length_of(found.table_numbers[inverse[:start]]) if start else 0
+            offset = self._length_of(found.table_numbers.take(inverse[:start])) if start else 0
             hash_table.read(storage.pages, storage.tables, *found, inverse[start:stop], training, out[offset:])
 
         self._threads.over(len(inverse), read_some)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from mpips.job.settings import SparseOptimizer
+from mpips.kernels.tables.pages import REFUSED, UNKNOWN
+from mpips.kernels.threads import LEAST_ROWS
 from mpips.params import storage
 from mpips.params.rates import Moment
 from mpips.params.shard import Shard
@@ -85,6 +87,24 @@ def test_an_id_that_was_looked_for_before_its_row_was_made_gets_no_second_row():
     for step, found in enumerate([located(shard, [(7, 1)]), early], 1):
         shard.apply(found, np.ones(1), Moment(step, step, step))
     assert contents(shard) == {(7, 1): (start - 1 - 1).tolist()}
+
+
+def test_a_refused_id_is_passed_over():
+    shard = new_shard()
+    (start,) = read(shard, [(7, 1)])
+    found = FoundIds(np.array([7, 7, 8], np.uint64), np.ones(3, np.int32), np.array([UNKNOWN, REFUSED, REFUSED]))
+    assert shard.find(found) == 1
+    shard.apply(found, np.array([1.0, 10.0, 100.0]), Moment(1, 1, 1))
+    assert contents(shard) == {(7, 1): (start - 1).tolist()}
+
+
+def test_threads_read_and_update_the_same_rows():
+    pairs = [(id_, table) for table in (0, 1) for id_ in range(LEAST_ROWS * (1 + table))]
+    gradients = np.random.default_rng(0).normal(size=sum(TABLES[table].width for _, table in pairs))
+    shard = Shard(TABLES, SparseOptimizer(name="sgd", lr=1.0), "float64", seed=0, threads=3)
+    before = np.concatenate(read(new_shard(), pairs))
+    shard.apply(located(shard, pairs), gradients.copy(), Moment(1, 1, 1))
+    np.testing.assert_array_equal(np.concatenate(read(shard, pairs)), before - gradients)
 
 
 def test_initial_values_depend_on_the_seed_the_name_and_the_id_alone():
