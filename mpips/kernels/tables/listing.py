@@ -133,7 +133,7 @@ def _most_uses(fields: np.ndarray, rows: int, offsets: np.ndarray, tables: int) 
                 uses[field.table] += offsets[number + 1] - offsets[number]
     most_uses = 0
     for count in uses:
-        most_uses = max(most_uses, count)
+        most_uses = max(most_uses, int(count))
     return most_uses
 
 

@@ -47,9 +47,11 @@ class Uses(NamedTuple):
     total: int
     by_lookup: list[LookupUses]
     fields: np.ndarray
-    """These three are as `listing.list_distinct` takes them."""
+    """A `listing.FIELD` for each field of each lookup, sorted by table."""
     first_uses: np.ndarray
+    """Each lookup's `start`."""
     list_ends: np.ndarray
+    """The `ends` of all pooled lookups, end to end."""
 
 
 @dataclass(frozen=True)
