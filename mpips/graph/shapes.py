@@ -354,7 +354,10 @@ def _compact(rows: Type, *indexes: Type, widths: tuple[int, ...]) -> list[Type]:
 
 @_shape_rule("by_field")
 def _by_field(rows: Type, index: Type, *, width: int) -> list[Type]:
-    """Each field's distinct table rows, their row offsets in `rows`, the inverse, and where each field starts."""
+    """Each field's distinct table rows, their row offsets in `rows`, the inverse, and where each field starts.
+
+    In a micro-batch whose ids seldom repeat, the first two have an entry for each use instead.
+    """
     fields = index.shape[1]
     distinct_rows = Type(RAGGED)
     row_offsets = Type(RAGGED, "int32")

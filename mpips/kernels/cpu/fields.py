@@ -25,6 +25,8 @@ from mpips.kernels.cpu.tiles import (
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import address_of, copy_row, fill_row
 
+_MOST_DISTINCT_SHARE = 0.6
+"""With more distinct embeddings for each use, a plain product is faster."""
 PANEL_UNITS = 64
 _GROUP_PRODUCTS = 1024
 _GROUP_FIELDS = 8
@@ -53,7 +55,8 @@ def by_field(
 ) -> int:
     """Number and pack each field's distinct table rows, field after field, and return how many there are.
 
-    `row_offsets` is [rows, fields]. `origins` gets each distinct row's offset, and needs one entry to spare.
+    If few repeat, pack the row of each use instead, in the order of `row_offsets`, for a plain product.
+    `row_offsets` is [rows, fields]. `origins` gets each packed row's offset, and needs one entry to spare.
     `seen` is scratch memory, with two entries for each table row that would fit into `rows`.
     """
     seen[:] = -1
@@ -76,6 +79,10 @@ def by_field(
             count += is_new
     starts[-1] = count
 
+    if count > _MOST_DISTINCT_SHARE * row_offsets.size:
+        count = row_offsets.size
+        for use, row_offset in enumerate(row_offsets.flat):
+            origins[use] = row_offset
     size = rows.itemsize
     for number in range(count):
         target = address_of(packed) + number * width * size

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from mpips.kernels.binding import as_ragged, flat, in_turn
+from mpips.kernels.binding import as_ragged, flat, in_turn, matrix
 from mpips.kernels.cpu import fields, products, rows
 from mpips.kernels.device import Call
 from mpips.kernels.ragged import Ragged
@@ -175,8 +175,14 @@ def field_dot(
         scratch = threads.scratch(scratch_bytes)
         fields.field_dot(packed.array, inverse, starts, field_weights, addend, relu, start, stop, scratch, out)
 
-    panels = math.ceil(units / fields.PANEL_UNITS)
-    return in_turn(*calls, partial(threads.over, panels, compute_panels, inverse.size))
+    def run() -> None:
+        if _holds_every_use(packed, inverse, field_weights):
+            x = packed.array.reshape(len(out), -1)
+            products.by_tiles(threads, x, matrix(field_weights), out, addend=addend, relu=relu)()
+        else:
+            threads.over(math.ceil(units / fields.PANEL_UNITS), compute_panels, inverse.size)
+
+    return in_turn(*calls, run)
 
 
 def field_dot_grad(
@@ -211,9 +217,20 @@ def field_dot_grad(
 
     def run() -> None:
         packed_grad.resize(len(packed.array))
-        threads.over(field_count, compute_fields, g.size / fields.PANEL_UNITS)
+        if _holds_every_use(packed, inverse, field_weights):
+            x = packed.array.reshape(len(g), -1)
+            products.by_tiles(threads, g, matrix(field_weights), packed_grad.array.reshape(x.shape), transpose="b")()
+            products.by_tiles(threads, x, g, matrix(field_grads), transpose="a")()
+        else:
+            threads.over(field_count, compute_fields, g.size / fields.PANEL_UNITS)
 
     return in_turn(*calls, run)
+
+
+def _holds_every_use(packed: Ragged, inverse: np.ndarray, field_weights: np.ndarray) -> bool:
+    """Return whether `by_field` found too few repeats, and packed the embeddings as a plain product takes them."""
+    _, width, _ = field_weights.shape
+    return inverse.size > 0 and len(packed.array) == inverse.size * width
 
 
 def _field_major(inverse: np.ndarray) -> np.ndarray:

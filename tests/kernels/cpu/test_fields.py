@@ -7,13 +7,13 @@ from mpips.kernels import threads
 from mpips.kernels.cpu.device import Cpu
 from mpips.kernels.ragged import Ragged
 
+REPEATING = [(0, 5, 2, 8, 16), (2, 1, 1, 8, 16), (37, 20, 11, 11, 21), (70, 20, 5, 16, 200), (2500, 1500, 3, 35, 65)]
+SELDOM_REPEATING = [(1, 5, 1, 8, 16), (50, 900, 4, 11, 70)]
+
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("before", "after", "has_bias"), [(0, 0, False), (0, 0, True), (0, 3, False), (2, 5, True)])
-@pytest.mark.parametrize(
-    ("rows", "ids", "fields", "width", "units"),
-    [(0, 5, 2, 8, 16), (1, 5, 1, 8, 16), (37, 20, 11, 11, 21), (70, 20, 5, 16, 200), (1300, 9000, 3, 35, 65)],
-)
+@pytest.mark.parametrize(("rows", "ids", "fields", "width", "units"), [*REPEATING, *SELDOM_REPEATING])
 def test_it_equals_a_gather_and_a_layer(monkeypatch, dtype, before, after, has_bias, rows, ids, fields, width, units):
     monkeypatch.setattr(threads, "LEAST_ROWS", 1)
     device = Cpu(0, threads=3)
@@ -51,6 +51,8 @@ def test_it_equals_a_gather_and_a_layer(monkeypatch, dtype, before, after, has_b
     x = np.hstack([left, table[used].reshape(rows, fields * width), right])
     expected_of_table = np.zeros_like(table)
     np.add.at(expected_of_table, used, (g @ w[before : len(w) - after].T).reshape(rows, fields, width))
+    is_plain = (rows, ids, fields, width, units) in SELDOM_REPEATING
+    assert len(origins.array) == (used.size if is_plain else starts[-1])
     assert np.diff(starts).tolist() == [len(set(column)) for column in used.T]
     np.testing.assert_array_equal(out, np.maximum(x @ w + bias, 0) if has_bias else x @ w)
     np.testing.assert_array_equal(of_w, x.T @ g)
