@@ -28,8 +28,8 @@ from mpips.kernels.memory import address_of, copy_row, fill_row
 _MOST_DISTINCT_SHARE = 0.6
 """With more distinct embeddings for each use, a plain product is faster."""
 PANEL_UNITS = 64
-_GROUP_PRODUCTS = 1024
-_GROUP_FIELDS = 8
+_GROUP_PRODUCTS = 2048
+_GROUP_FIELDS = 13
 """The products of a group of fields are added up in one pass. They must stay in the second cache until then."""
 _BLOCK_EMBEDDINGS = 96
 """The summed gradients of so many embeddings stay in the first cache for both of their products."""

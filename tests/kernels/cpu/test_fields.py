@@ -7,7 +7,7 @@ from mpips.kernels import threads
 from mpips.kernels.cpu.device import Cpu
 from mpips.kernels.ragged import Ragged
 
-REPEATING = [(0, 5, 2, 8, 16), (2, 1, 1, 8, 16), (37, 20, 11, 11, 21), (70, 20, 5, 16, 200), (2500, 1500, 3, 35, 65)]
+REPEATING = [(0, 5, 2, 8, 16), (2, 1, 1, 8, 16), (37, 20, 15, 11, 21), (70, 20, 5, 16, 200), (4500, 2700, 2, 35, 65)]
 SELDOM_REPEATING = [(1, 5, 1, 8, 16), (50, 900, 4, 11, 70)]
 
 
