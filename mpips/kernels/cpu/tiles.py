@@ -1,5 +1,6 @@
 """Matrix products and transposes on raw addresses, a register tile at a time."""
 
+import enum
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +21,7 @@ LINE = 64
 """In bytes: a cache line, and the width of a vector."""
 PANEL_BYTES = 4 * LINE
 """The width of the widest tiles."""
-_WIDE_ROWS = 6
+WIDE_ROWS = 6
 _LOW_ROWS = 4
 _TALL_ROWS = 8
 _ROWS_IN_SMALL_REGISTERS = 6
@@ -76,6 +77,11 @@ def left_corner(matrix: Strided, row: int, column: int) -> Strided:
 
 
 @inline
+def result_corner(result: Result, row: int, offset: int) -> Result:
+    return Result(corner(result.out, row, offset), corner(result.addend, row, offset), result.relu)
+
+
+@inline
 def plainly(out: Matrix) -> Result:
     return Result(out, Matrix(0, 0), np.bool_(False))
 
@@ -119,13 +125,24 @@ class _Lines:
         return self._builder.add(address, self._builder.mul(count, stride))
 
 
+class _Kind(enum.Enum):
+    """What a tile's last argument, its `detail`, means."""
+
+    WHOLE = enum.auto()
+    """Nothing."""
+    PARTIAL = enum.auto()
+    """The bytes of its one line that lie inside the rows."""
+    SKIPPING = enum.auto()
+    """The address of a list of int32: the tile's rows, and then the `depth` levels that it multiplies."""
+
+
 class _TileEmitter:
-    """Emits the code for a tile of a product. If it is `partial`, its one line ends where the rows do."""
+    """Emits the code for a tile of a product."""
 
     def __init__(
-        self, context: BaseContext, builder: ir.IRBuilder, dtype: types.Float, args: Sequence[ir.Value], partial: bool
+        self, context: BaseContext, builder: ir.IRBuilder, dtype: types.Float, args: Sequence[ir.Value], kind: _Kind
     ) -> None:
-        _, result, left, right, depth, last_row, row_bytes = args
+        _, result, left, right, depth, last_row, detail = args
         out, addend, relu = cgutils.unpack_tuple(builder, result)
         self._builder = builder
         self._out = Matrix(*cgutils.unpack_tuple(builder, out))
@@ -136,7 +153,8 @@ class _TileEmitter:
         self._depth = depth
         self._last_row = last_row
         self._lines = _Lines(context, builder, dtype, last_row)
-        self._mask = self._lines.mask(row_bytes) if partial else None
+        self._mask = self._lines.mask(detail) if kind is _Kind.PARTIAL else None
+        self._list = detail if kind is _Kind.SKIPPING else None
 
     def emit(self, rows: range, lines: range) -> None:
         """Emit one loop over the depth, which keeps the sums of these rows and lines in registers.
@@ -146,7 +164,7 @@ class _TileEmitter:
         builder = self._builder
         lanes = self._lines.lanes
         address = self._lines.address
-        clamped = {row: self._lines.clamp(row) for row in rows}
+        clamped = {row: self._row(row) for row in rows}
         zero = lanes.constant(0)
         sums = {place: cgutils.alloca_once_value(builder, zero) for place in itertools.product(rows, lines)}
 
@@ -155,9 +173,10 @@ class _TileEmitter:
                 builder.store(lanes.load(address(self._addend, clamped[row], line), self._mask), total)
 
         with cgutils.for_range(builder, self._depth) as loop:
-            vectors = {line: lanes.load(address(self._right, loop.index, line), self._mask) for line in lines}
+            level = self._level(loop.index)
+            vectors = {line: lanes.load(address(self._right, level, line), self._mask) for line in lines}
             for row in rows:
-                factor = self._lines.spread_entry(self._left, clamped[row], loop.index)
+                factor = self._lines.spread_entry(self._left, clamped[row], level)
                 for line in lines:
                     total = sums[row, line]
                     builder.store(lanes.multiply_add(factor, vectors[line], builder.load(total)), total)
@@ -170,6 +189,20 @@ class _TileEmitter:
         for (row, line), total in sums.items():
             lanes.store(address(self._out, clamped[row], line), builder.load(total), self._mask)
 
+    def _row(self, row: int) -> ir.Value:
+        if self._list is None:
+            return self._lines.clamp(row)
+        return self._listed(self._depth.type(row))
+
+    def _level(self, turn: ir.Value) -> ir.Value:
+        if self._list is None:
+            return turn
+        return self._listed(self._builder.add(turn, turn.type(WIDE_ROWS)))
+
+    def _listed(self, place: ir.Value) -> ir.Value:
+        entries = self._builder.inttoptr(self._list, ir.IntType(32).as_pointer())
+        return self._builder.zext(self._builder.load(self._builder.gep(entries, [place])), place.type)
+
     def emit_in_small_registers(self, rows: int, lines: int) -> None:
         part_rows = rows if rows <= _ROWS_IN_SMALL_REGISTERS else rows // 2
         for row in range(0, rows, part_rows):
@@ -178,12 +211,12 @@ class _TileEmitter:
                     self.emit(range(row, row + part_rows), range(line, line + 1))
 
 
-def _tile(rows: int, lines: int, *, partial: bool = False) -> Compiled:
+def _tile(rows: int, lines: int, kind: _Kind = _Kind.WHOLE) -> Compiled:
     """Return an intrinsic that computes so many rows and lines of a product."""
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
         like = signature.args[0]
-        emitter = _TileEmitter(context, builder, like.dtype, args, partial)
+        emitter = _TileEmitter(context, builder, like.dtype, args, kind)
         if has_large_registers():
             emitter.emit(range(rows), range(lines))
         else:
@@ -197,18 +230,19 @@ def _tile(rows: int, lines: int, *, partial: bool = False) -> Compiled:
         right: types.BaseTuple,
         depth: types.Integer,
         last_row: types.Integer,
-        row_bytes: types.Integer,
+        detail: types.Integer,
     ) -> Definition:
         return types.void(like, _RESULT, _STRIDED, _MATRIX, types.int64, types.int64, types.int64), generate
 
     return intrinsic(define)
 
 
-_wide_tile = _tile(_WIDE_ROWS, PANEL_BYTES // LINE)
+_wide_tile = _tile(WIDE_ROWS, PANEL_BYTES // LINE)
 _low_tile = _tile(_LOW_ROWS, PANEL_BYTES // LINE)
 _double_tile = _tile(_TALL_ROWS, 2)
 _single_tile = _tile(_TALL_ROWS, 1)
-_partial_tile = _tile(_TALL_ROWS, 1, partial=True)
+_partial_tile = _tile(_TALL_ROWS, 1, _Kind.PARTIAL)
+skipping_tile = _tile(WIDE_ROWS, PANEL_BYTES // LINE, _Kind.SKIPPING)
 
 
 @kernel
@@ -224,20 +258,20 @@ def product(
     while offset < row_bytes:
         rest = row_bytes - offset
         panel = corner(right, 0, offset)
-        height = _WIDE_ROWS if rest >= PANEL_BYTES else _TALL_ROWS
+        height = WIDE_ROWS if rest >= PANEL_BYTES else _TALL_ROWS
         row = 0
         while row < rows:  # A range with this step would cost a division.
-            part = Result(corner(result.out, row, offset), corner(result.addend, row, offset), result.relu)
+            part = result_corner(result, row, offset)
             band = left_corner(left, row, 0)
             last_row = rows - 1 - row
             if rest >= PANEL_BYTES and last_row >= _LOW_ROWS:
-                _wide_tile(like, part, band, panel, depth, last_row, rest)
+                _wide_tile(like, part, band, panel, depth, last_row, 0)
             elif rest >= PANEL_BYTES:
-                _low_tile(like, part, band, panel, depth, last_row, rest)
+                _low_tile(like, part, band, panel, depth, last_row, 0)
             elif rest >= 2 * LINE:
-                _double_tile(like, part, band, panel, depth, last_row, rest)
+                _double_tile(like, part, band, panel, depth, last_row, 0)
             elif rest >= LINE:
-                _single_tile(like, part, band, panel, depth, last_row, rest)
+                _single_tile(like, part, band, panel, depth, last_row, 0)
             else:
                 _partial_tile(like, part, band, panel, depth, last_row, rest)
             row += height

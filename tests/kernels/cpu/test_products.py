@@ -52,6 +52,37 @@ def test_a_layer_and_its_gradients(computer, dtype, rows, inputs, units):
     np.testing.assert_array_equal(run("dot", [x_, g_], w.shape, transpose="a"), x.T @ g)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("thread_count", [1, 3])
+@pytest.mark.parametrize(("rows", "inputs", "units"), [(1, 128, 130), (301, 530, 409), (600, 130, 600)])
+def test_skipping_zeros_changes_nothing(monkeypatch, dtype, thread_count, rows, inputs, units):
+    monkeypatch.setattr(choice, "_suits_tiles", lambda *_: True)
+    monkeypatch.setattr(threads, "LEAST_ROWS", 1)
+    rng = np.random.default_rng(0)
+
+    def mostly_zeros(width):
+        """Like what ReLU leaves: some units are dead, many are seldom on, and a few are mostly on."""
+        is_on = rng.random((rows, width)) < rng.choice([0, 0.02, 0.1, 0.9], width)
+        return (is_on * rng.integers(-5, 6, (rows, width))).astype(dtype)
+
+    x = mostly_zeros(inputs)
+    g = mostly_zeros(units)
+    w = rng.integers(-5, 6, (inputs, units)).astype(dtype)
+    y = run("linear", [x, w, w[0]], g.shape, thread_count, relu=True)
+    np.testing.assert_array_equal(y, np.maximum(x @ w + w[0], 0))
+    np.testing.assert_array_equal(run("dot", [g, w], x.shape, thread_count, transpose="b"), g @ w.T)
+    np.testing.assert_array_equal(run("dot", [x, g], w.shape, thread_count, transpose="a"), x.T @ g)
+
+
+def test_a_nan_among_zeros_is_not_skipped():
+    x = np.zeros((20, 128), np.float32)
+    x[7, 3] = np.nan
+    ones = np.ones((128, 128), np.float32)
+    assert np.isnan(run("dot", [x, ones], x.shape)).all(axis=1).tolist() == [row == 7 for row in range(20)]
+    of_w = run("dot", [ones[:20], x], ones.shape, transpose="a")
+    assert np.isnan(of_w).all(axis=0).tolist() == [unit == 3 for unit in range(128)]
+
+
 def test_relu_keeps_nan(computer):
     x = np.array([[np.nan, 1], [-1, -1]], np.float32)
     y = run("linear", [x, np.ones((2, 3), np.float32), np.zeros(3, np.float32)], (2, 3), relu=True)

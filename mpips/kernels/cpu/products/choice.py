@@ -8,12 +8,13 @@ from threadpoolctl import threadpool_info
 from mpips.kernels.binding import in_turn, matrix
 from mpips.kernels.compiled_files import has_large_registers
 from mpips.kernels.cpu import dense
-from mpips.kernels.cpu.products import layers, mkl
+from mpips.kernels.cpu.products import layers, mkl, skipping
 from mpips.kernels.device import Call
 from mpips.kernels.threads import Threads
 
 _MOST_SMALL_WEIGHTS = 32768
 """Up to so many weights, BLAS takes about as long to copy the other factor as to multiply it."""
+_LEAST_WEIGHTS_TO_SKIP = 16384
 _MOST_THREADS_FOR_TILES = 4
 """Each thread copies the right factor for itself, while the threads of NumPy's BLAS share that work."""
 _MULTIPLY_ADDS_PER_ROW = 2048
@@ -71,7 +72,26 @@ def by_tiles(
     def multiply(start: int, stop: int) -> None:
         layers.multiply(*arguments, start, stop, threads.scratch(layers.SCRATCH_BYTES), out)
 
-    return partial(threads.over, len(out), multiply, b.size / _MULTIPLY_ADDS_PER_ROW)
+    plain = partial(threads.over, len(out), multiply, b.size / _MULTIPLY_ADDS_PER_ROW)
+    is_large = len(out) * out.itemsize >= skipping.LEAST_BYTES and out.size >= _LEAST_WEIGHTS_TO_SKIP
+    if transpose == "a" and is_large:
+        return _weights_gradient(threads, a, b, out, plain)
+    return plain
+
+
+def _weights_gradient(threads: Threads, x: np.ndarray, g: np.ndarray, out: np.ndarray, plain: Call) -> Call:
+    """Bind `x.T @ g`. It skips the zeros of `g` if there are enough, and has the bits of `plain` either way."""
+    units = g.shape[1]
+
+    def multiply(start: int, stop: int) -> bool:
+        scratch = threads.scratch(skipping.scratch_bytes(stop - start, g.itemsize))
+        return bool(skipping.weights_gradient(x, g, start, stop, scratch, out))
+
+    def run() -> None:
+        if not all(threads.over(units, multiply, x.size / _MULTIPLY_ADDS_PER_ROW)):
+            plain()
+
+    return run
 
 
 def describe(threads: int) -> str:

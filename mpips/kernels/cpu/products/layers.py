@@ -7,8 +7,10 @@ lie, and the bias and ReLU are applied before the sums leave the registers.
 import numpy as np
 from llvmlite import ir
 
+from mpips.kernels.cpu.products import skipping
 from mpips.kernels.cpu.tiles import (
     PANEL_BYTES,
+    WIDE_ROWS,
     Matrix,
     Result,
     Strided,
@@ -24,13 +26,16 @@ from mpips.kernels.memory import Lanes, add_scaled_row, address_of, copy_row, fi
 
 _BLOCK_ROWS = 48
 """Whole tiles of every height."""
-_MOST_DEPTH = 512
+_MOST_DEPTH = skipping.MOST_LEVELS
 _MOST_TRANSPOSED_DEPTH = 128
 """Each level of a transposed left factor is another cache line."""
 _DEPTH_MULTIPLE = 16
 """A transpose writes whole squares."""
-SCRATCH_BYTES = 448 * 1024
+_RIGHT_BYTES = 448 * 1024
 """For a block of the right factor, which must stay in the second cache."""
+_MOST_LIVE_SHARE = 0.85
+"""With fewer zeros, finding them costs more than it saves."""
+SCRATCH_BYTES = _RIGHT_BYTES + skipping.LIST_BYTES * _BLOCK_ROWS // WIDE_ROWS
 
 
 @kernel
@@ -62,7 +67,9 @@ def multiply(
     a_stride = a.shape[1] * size
     left = Strided(address_of(a), size, a_stride) if transposes_a else Strided(address_of(a), a_stride, size)
     block_depth = _even_block(depth, _MOST_TRANSPOSED_DEPTH if transposes_a else _MOST_DEPTH)
-    block_bytes = SCRATCH_BYTES // block_depth & -PANEL_BYTES
+    block_bytes = _RIGHT_BYTES // block_depth & -PANEL_BYTES
+    lists = Matrix(address_of(scratch) + _RIGHT_BYTES, skipping.LIST_BYTES)
+    may_skip = not transposes_a and row_bytes >= skipping.LEAST_BYTES
     for first_offset in range(0, row_bytes, block_bytes):
         offsets = range(first_offset, min(first_offset + block_bytes, row_bytes), PANEL_BYTES)
         # One block, even if it is empty, so that the output is written.
@@ -78,17 +85,22 @@ def multiply(
             for row in range(start, stop, _BLOCK_ROWS):
                 rows = min(_BLOCK_ROWS, stop - row)
                 block = left_corner(left, row, level)
+                skips = may_skip and _list_bands(a, block, rows, levels, lists)
                 for offset in offsets:
                     width = min(PANEL_BYTES, row_bytes - offset)
                     panel = _panel(scratch, (offset - first_offset) * block_depth, width)
                     result = Result(corner(whole_out, row, offset), corner(so_far, row, offset), ends_with_relu)
-                    product(out, result, block, panel, rows, levels, width)
+                    if skips and width == PANEL_BYTES:
+                        for band in range((rows + WIDE_ROWS - 1) // WIDE_ROWS):
+                            skipping.multiply_band(a, result, block, panel, row_address(lists, band))
+                    else:
+                        product(a, result, block, panel, rows, levels, width)
 
 
 @inline
 def _even_block(depth: int, most: int) -> int:
     """Return the depth of blocks that are about equal."""
-    step = (depth // (most + 1) + 1) * _DEPTH_MULTIPLE
+    step = (max(depth, 1) + most - 1) // most * _DEPTH_MULTIPLE
     return (max(depth, 1) + step - 1) // step * _DEPTH_MULTIPLE
 
 
@@ -108,6 +120,19 @@ def _pack(x: np.ndarray, is_transposed: bool, level: int, levels: int, column: i
     source = corner(stored, level, column * size)
     for row in range(levels):
         copy_row(x, columns, (row_address(out, row), row_address(source, row)), ())
+
+
+@inline
+def _list_bands(like: np.ndarray, left: Strided, rows: int, levels: int, lists: Matrix) -> bool:
+    """List the live levels of each band of adjacent rows, and return True. Give up if the first band has too many."""
+    for first in range(0, rows, WIDE_ROWS):
+        band_list = row_address(lists, first // WIDE_ROWS)
+        for place in range(WIDE_ROWS):
+            skipping.set_band_row(band_list, place, min(first + place, rows - 1))
+        count = skipping.list_live_levels(like, left, levels, band_list)
+        if first == 0 and count > _MOST_LIVE_SHARE * levels:
+            return False
+    return True
 
 
 @rowwise(addresses=2, lane_counts=(16, 1), summed=True)
