@@ -242,7 +242,7 @@ def read_text(dataset: h5py.Dataset) -> str:
 
 
 class Blocks:
-    """A dataset that is read and verified one block at a time."""
+    """A dataset that is read and verified in whole blocks. Threads may share it."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
         self._dataset = dataset
@@ -253,20 +253,21 @@ class Blocks:
         self._rows, *self._row_shape = dataset.shape
         self._dtype = dataset.dtype
 
-    def cut(self, start: int, stop: int) -> Iterator[range]:
-        """Cut the rows from `start` to `stop` where blocks end."""
+    def cut(self, start: int, stop: int, blocks: int = 1) -> Iterator[range]:
+        """Cut the rows from `start` to `stop` at the end of every so many blocks."""
         while start < stop:
-            end_of_block = start - start % self._rows_per_block + self._rows_per_block
-            yield range(start, min(end_of_block, stop))
-            start = end_of_block
+            end = start - start % self._rows_per_block + blocks * self._rows_per_block
+            yield range(start, min(end, stop))
+            start = end
 
     def read(self, rows: range) -> np.ndarray:
-        """Return rows that lie within one block."""
-        number, first = divmod(rows.start, self._rows_per_block)
-        block_start = rows.start - first
-        block = self._unverified(block_start, min(block_start + self._rows_per_block, self._rows))
-        _verify_block(self._dataset, block, self._checksums[number])
-        return block[first : first + len(rows)]
+        size = self._rows_per_block
+        numbers = range(rows.start // size, -(-rows.stop // size))
+        start = numbers.start * size
+        values = self._unverified(start, min(numbers.stop * size, self._rows))
+        for place, number in enumerate(numbers):
+            _verify_block(self._dataset, values[place * size : (place + 1) * size], self._checksums[number])
+        return values[rows.start - start : rows.stop - start]
 
     def _unverified(self, start: int, stop: int) -> np.ndarray:
         """Read the bytes where they lie, since HDF5 is slower, and serves only one thread at a time."""

@@ -5,8 +5,9 @@ decides: it is either the id's row, or a note that the row was removed.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import h5py
 import numpy as np
@@ -22,6 +23,8 @@ from mpips.schema import BUCKETS
 
 _BLOCKS_PER_MERGE = 4
 _BLOCKS_PER_LINK_READ = 2
+_BLOCKS_PER_CHUNK = 4
+_MOST_CHUNKS_AHEAD = 2
 _READING_THREADS = 2
 _MOST_BLOCKS_AHEAD = 16
 
@@ -148,39 +151,53 @@ class PartReader:
             with files.reading(member.folder / shard_file.file, shard_file.digest) as file:
                 yield from self._read_group(file[names.part_path(self._kind, self._table, section)], common)
 
-    def _read_group(self, group: h5py.Group, buckets: range) -> Iterator[Chunk]:
+    def _read_group(self, group: h5py.Group, buckets: range) -> Iterable[Chunk]:
         bucket_starts = files.read_array(group["bucket_starts"])
         columns = {name: files.Blocks(dataset) for name, dataset in self._datasets(group).items()}
         ids_column = columns.pop("ids")
-        blocks = ids_column.cut(int(bucket_starts[buckets.start]), int(bucket_starts[buckets.stop]))
+        start = int(bucket_starts[buckets.start])
+        stop = int(bucket_starts[buckets.stop])
 
         def read(rows: range, ids: np.ndarray, chosen: slice | np.ndarray) -> Chunk:
             others = {name: column.read(rows) for name, column in columns.items()}
             return _select({"ids": ids, **others}, chosen)
 
-        if self._wanted is None:
-            for rows in blocks:
-                yield read(rows, ids_column.read(rows), slice(None))
-            return
-        # Only a few rows of each block are kept, so most of the work is reading, which threads can share.
-        with ThreadPoolExecutor(_READING_THREADS) as pool:
-            pending: deque[Future[Chunk]] = deque()
-            for rows in blocks:
+        def read_all(rows: range) -> Chunk:
+            return read(rows, ids_column.read(rows), slice(None))
+
+        def reads_of(wanted: _Wanted) -> Iterator[Callable[[], Chunk]]:
+            for rows in ids_column.cut(start, stop):
                 block_buckets = _buckets_of_rows(bucket_starts, rows)
-                if len(self._wanted.in_buckets(block_buckets)) == 0:
+                if len(wanted.in_buckets(block_buckets)) == 0:
                     continue
                 ids = ids_column.read(rows)
-                chosen = self._wanted.positions_in(ids, block_buckets)
+                chosen = wanted.positions_in(ids, block_buckets)
                 if len(chosen) > 0:
-                    pending.append(pool.submit(read, rows, ids, chosen))
-                if len(pending) > _MOST_BLOCKS_AHEAD:
-                    yield pending.popleft().result()
-            for future in pending:
-                yield future.result()
+                    yield partial(read, rows, ids, chosen)
+
+        if self._wanted is not None:
+            # Only a few rows of each block are kept, so most of the work is reading, which threads can share.
+            return _done_ahead(reads_of(self._wanted), _READING_THREADS, _MOST_BLOCKS_AHEAD)
+        reads = [partial(read_all, rows) for rows in ids_column.cut(start, stop, _BLOCKS_PER_CHUNK)]
+        if len(reads) == 1:
+            return [reads[0]()]
+        return _done_ahead(reads, threads=1, most_ahead=_MOST_CHUNKS_AHEAD)
 
     def _datasets(self, group: h5py.Group) -> dict[str, h5py.Dataset]:
         saved = files.datasets_in(group)
         return {column: group[column] for column in self._columns if column in saved or column == "ids"}
+
+
+def _done_ahead(reads: Iterable[Callable[[], Chunk]], threads: int, most_ahead: int) -> Iterator[Chunk]:
+    """Yield the chunks in order, while other threads read the next ones."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Chunk]] = deque()
+        for read in reads:
+            pending.append(pool.submit(read))
+            if len(pending) > most_ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _merge(pieces: Sequence[tuple[Section, Chunk]], distinct: Distinct) -> Chunk | None:

@@ -258,7 +258,7 @@ class Shard:
             for start in range(0, len(all_slots), chunk_rows):
                 slots = all_slots[start : start + chunk_rows].astype(np.int64)
                 chunk = self.columns(part, len(slots))
-                self._storage.copy(part, slots, chunk, into_table=False)
+                self._storage.fill(part, slots, chunk)
                 yield chunk
 
         return bucket_starts, chunks()
@@ -284,16 +284,10 @@ class Shard:
         self.note_saved()
 
     def _insert(self, part: int, saved: Mapping[str, np.ndarray]) -> None:
-        ids = saved["ids"]
-        likes = self.columns(part, 0)
-        available = dict(saved)
-        if "last_step" in likes:
-            available.setdefault("last_step", np.full(len(ids), self._clock))
         chunk = {}
-        for name, like in likes.items():
-            if name in available:  # A table that was frozen brings no optimizer state.
-                chunk[name] = available[name].astype(like.dtype, copy=False)
-
-        slots = self._storage.append(part, ids, with_state=len(chunk) == len(likes))
-        self._note_written(slots)
-        self._storage.copy(part, slots, chunk, into_table=True)
+        for name, like in self.columns(part, 0).items():
+            if name in saved:  # A table that was frozen brings no optimizer state.
+                chunk[name] = np.ascontiguousarray(saved[name], like.dtype)
+            elif name == "last_step":
+                chunk[name] = np.full(len(saved["ids"]), self._clock)
+        self._note_written(self._storage.append(part, chunk))

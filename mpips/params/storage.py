@@ -7,12 +7,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from mpips.errors import RunError
-from mpips.kernels.ragged import aligned_zeros
 from mpips.kernels.tables import columns, eviction, hash_table, loading, pages
 from mpips.params.store import FoundIds
 from mpips.schema import BUCKETS
 
 _SEGMENT_BYTES = 32 << 20
+_HUGE_PAGE_BYTES = 2 << 20
+"""A segment that lies within whole huge pages takes 16 page faults, and any other over 500."""
 _FIRST_CELLS = 1024
 _FIRST_PAGES = 64
 _MOST_LOAD = 0.6
@@ -72,22 +73,27 @@ class Storage:
                 return
             self._make_room_for_page(lacking)
 
-    def append(self, table_number: int, ids: np.ndarray, *, with_state: bool) -> np.ndarray:
-        """Give new, distinct ids rows for `copy` to fill, and return their slots. No row may have been evicted.
+    def append(self, table_number: int, chunk: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Add rows whose ids are new and distinct, and return their slots. No row may have been evicted yet.
 
-        Unless the caller comes `with_state`, the rows get the optimizer's initial state.
+        The chunk's columns must be contiguous, and have the types and the order that a row has them in.
         """
+        ids = chunk["ids"]
+        fields = [(values.ctypes.data, values.shape[1]) for values in chunk.values() if values.ndim == 2]
+        rows = (table_number, ids, np.array(fields, np.int64).reshape(-1, 2))
         self.reserve(len(ids))
         slots = np.empty(len(ids), np.int64)
-        state = self._initial_state[: 0 if with_state else 1]
         done = 0
         while True:
             arrays = (self.index, self.pages, self.tables, self._arena)
-            added, lacking = loading.append(*arrays, table_number, ids[done:], state, slots[done:])
+            done, lacking = loading.append(*arrays, *rows, done, self._initial_state, slots)
             if not lacking:
-                return slots
-            done += added
+                break
             self._make_room_for_page(lacking)
+        row_bytes = int(self.tables["row_bytes"][table_number])
+        for name in chunk.keys() & _METADATA_OFFSETS.keys():
+            columns.copy_metadata(self.pages, slots, row_bytes, _METADATA_OFFSETS[name], chunk[name], True)
+        return slots
 
     def pages_of(self, table_number: int) -> np.ndarray:
         return np.flatnonzero(self._table_of_page() == table_number)
@@ -99,22 +105,21 @@ class Storage:
         columns.sort_by_bucket(self.pages, self.tables, self.pages_of(table_number), starts, slots)
         return starts, slots
 
-    def copy(self, table_number: int, slots: np.ndarray, chunk: Mapping[str, np.ndarray], *, into_table: bool) -> None:
-        """Copy between rows and the columns of a chunk, whose fields must be in the order that a row has them."""
+    def fill(self, table_number: int, slots: np.ndarray, chunk: Mapping[str, np.ndarray]) -> None:
+        """Copy rows into the columns of a chunk, whose fields must be in the order that a row has them."""
         row_bytes = int(self.tables["row_bytes"][table_number])
         offset = 0
         for name, values in chunk.items():
             if name == "ids":
-                if not into_table:  # In the other direction, `create` has written the ids.
-                    columns.read_ids(self.pages, slots, values)
+                columns.read_ids(self.pages, slots, values)
             elif name in _METADATA_OFFSETS:
-                columns.copy_metadata(self.pages, slots, row_bytes, _METADATA_OFFSETS[name], values, into_table)
+                columns.copy_metadata(self.pages, slots, row_bytes, _METADATA_OFFSETS[name], values, False)
             else:
-                columns.copy_field(self.pages, slots, row_bytes, offset, values, into_table)
+                columns.read_field(self.pages, slots, row_bytes, offset, values)
                 offset += values.shape[1] * values.itemsize
 
     def rebuild_queues(self, table_number: int) -> None:
-        """Fill a table's eviction queues, after `copy` has given its rows their last steps."""
+        """Fill a table's eviction queues, after `append` has given its rows their last steps."""
         row_bytes = int(self.tables["row_bytes"][table_number])
         starts, all_slots = self.by_bucket(table_number)
         for bucket, (start, stop) in enumerate(itertools.pairwise(starts.tolist())):
@@ -123,7 +128,7 @@ class Storage:
             slots = all_slots[start:stop].astype(np.int64)
             ids = np.empty(len(slots), np.uint64)
             last_steps = np.empty(len(slots), np.int64)
-            self.copy(table_number, slots, {"ids": ids, "last_step": last_steps}, into_table=False)
+            self.fill(table_number, slots, {"ids": ids, "last_step": last_steps})
             oldest_first = slots[np.lexsort((ids, last_steps))]
             eviction.enqueue(self.pages, self.queues[table_number], bucket, oldest_first, row_bytes)
 
@@ -141,7 +146,8 @@ class Storage:
             more = min(len(self.pages), _MOST_PAGES - len(self.pages))
             self.pages = np.concatenate([self.pages, np.zeros(more, pages.PAGE)])
         if arena["next"] + page_bytes > arena["end"]:
-            segment = aligned_zeros(max(1, _SEGMENT_BYTES // page_bytes) * page_bytes, np.uint8)
+            size = max(1, _SEGMENT_BYTES // page_bytes) * page_bytes
+            segment = np.zeros(size + 2 * _HUGE_PAGE_BYTES, np.uint8)  # What is never touched takes no memory.
             self._segments.append(segment)
-            arena["next"] = segment.ctypes.data
-            arena["end"] = segment.ctypes.data + len(segment)
+            arena["next"] = segment.ctypes.data + -segment.ctypes.data % _HUGE_PAGE_BYTES
+            arena["end"] = arena["next"] + size

@@ -51,20 +51,14 @@ def read_ids(pages: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def copy_field(
-    pages: np.ndarray, slots: np.ndarray, row_bytes: int, offset: int, values: np.ndarray, into_table: bool
-) -> None:
-    """Copy between `values`, [slots, width], and the field of each row that starts `offset` bytes in."""
-    width = values.shape[1]
+def read_field(pages: np.ndarray, slots: np.ndarray, row_bytes: int, offset: int, out: np.ndarray) -> None:
+    """Fill `out`, [slots, width], with the field of each row that starts `offset` bytes in."""
+    width = out.shape[1]
     for i in range(len(slots)):
         coming = slots[min(i + AHEAD, len(slots) - 1)]
         prefetch(row_address(pages, coming, row_bytes) + offset)
-        in_table = row_address(pages, slots[i], row_bytes) + offset
-        in_values = address_of(values) + i * values.strides[0]
-        if into_table:
-            copy_row(values, width, (in_table, in_values), ())
-        else:
-            copy_row(values, width, (in_values, in_table), ())
+        field = row_address(pages, slots[i], row_bytes) + offset
+        copy_row(out, width, (address_of(out) + i * out.strides[0], field), ())
 
 
 @kernel

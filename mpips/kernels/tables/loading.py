@@ -3,12 +3,23 @@
 import numpy as np
 
 from mpips.kernels.jit import kernel
-from mpips.kernels.memory import fill_row, store
-from mpips.kernels.tables.hash_table import add_page, take_slot
-from mpips.kernels.tables.pages import PAGE_ROWS, cell_content, hash_of, id_address, prefetch_cell, row_address
+from mpips.kernels.memory import copy_row, fill_row
+from mpips.kernels.pointers import pointer
+from mpips.kernels.tables.hash_table import add_page
+from mpips.kernels.tables.pages import (
+    AHEAD,
+    PAGE_BITS,
+    PAGE_ROWS,
+    cell_content,
+    hash_of,
+    id_address,
+    prefetch_cell,
+    row_address,
+)
 
-_AHEAD = 32
-"""Further than in a step's kernels, since a turn here is little but a cache miss."""
+# The columns of `fields`.
+_ADDRESS = 0
+_WIDTH = 1
 
 
 @kernel
@@ -19,33 +30,54 @@ def append(
     arena: np.ndarray,
     table_number: int,
     ids: np.ndarray,
+    fields: np.ndarray,
+    first: int,
     initial_state: np.ndarray,
     out_slots: np.ndarray,
 ) -> tuple[int, int]:
-    """Like `hash_table.create`, but look no id up, and set no weights. An empty `initial_state` sets no state either.
+    """Give the ids from number `first` on a row each. The index must have room for them all.
 
-    Return how many ids were added, and 0 or the bytes of a page that there was no room for.
+    A row starts with its line of each of `fields`. The rest of it is the optimizer's initial state, and its metadata
+    is left at zero. Return the number of the first id that is left, and 0 or the bytes of a page that found no room.
     """
     table = tables[table_number]
     mask = np.uint64(len(index) - 1)
-    weight_bytes = table.width * initial_state.itemsize
-    state_width = (table.row_bytes - weight_bytes) // initial_state.itemsize
-    for number in range(len(ids)):
-        prefetch_cell(index, hash_of(tables, ids[min(number + _AHEAD, len(ids) - 1)], table_number))
+    item_bytes = initial_state.itemsize
+    row_bytes = table.row_bytes
+    while first < len(ids):
         if table.next_slot % PAGE_ROWS == 0:
             lacking = add_page(pages, arena[0], table, table_number)
             if lacking:
-                return number, lacking
-        slot = take_slot(pages, table)
-        out_slots[number] = slot
-        store(ids, id_address(pages, slot), ids[number])
-        if len(initial_state):
-            state = row_address(pages, slot, table.row_bytes) + weight_bytes
-            fill_row(initial_state, state_width, (state,), (initial_state[0],))
+                return first, lacking
+        first_slot = table.next_slot
+        count = min(PAGE_ROWS - first_slot % PAGE_ROWS, len(ids) - first)
+        table.next_slot += count
+        table.rows += count
+        pages[first_slot >> PAGE_BITS].rows += count
 
-        code = hash_of(tables, ids[number], table_number)
-        cell = code & mask
-        while index[cell]:
-            cell = (cell + np.uint64(1)) & mask
-        index[cell] = cell_content(code, slot)
-    return len(ids), 0
+        page_ids = pointer(np.uint64, id_address(pages, first_slot))
+        for row in range(count):
+            prefetch_cell(index, hash_of(tables, ids[min(first + row + AHEAD, len(ids) - 1)], table_number))
+            page_ids[row] = ids[first + row]
+            out_slots[first + row] = first_slot + row
+            code = hash_of(tables, page_ids[row], table_number)
+            cell = code & mask
+            while index[cell]:
+                cell = (cell + np.uint64(1)) & mask
+            index[cell] = cell_content(code, first_slot + row)
+
+        first_row = row_address(pages, first_slot, row_bytes)
+        offset = 0
+        for field in range(len(fields)):
+            width = fields[field, _WIDTH]
+            field_bytes = width * item_bytes
+            source = fields[field, _ADDRESS] + first * field_bytes
+            for row in range(count):
+                copy_row(initial_state, width, (first_row + row * row_bytes + offset, source + row * field_bytes), ())
+            offset += field_bytes
+        if offset < row_bytes:
+            state_width = (row_bytes - offset) // item_bytes
+            for row in range(count):
+                fill_row(initial_state, state_width, (first_row + row * row_bytes + offset,), (initial_state[0],))
+        first += count
+    return first, 0
