@@ -173,8 +173,11 @@ def _without_samples_of_files(transforms: data.Transforms, job: Job, job_plan: P
 
 
 def _sample_ids(planned: PlannedJob) -> seen_ids.SavedSamples:
-    cache = Cache(Path(planned.job.data.cache or DEFAULT_CACHE))
-    return seen_ids.sample_training_ids(planned.prepared.train, cache)
+    return seen_ids.sample_training_ids(planned.prepared.train, _cache_of(planned.job))
+
+
+def _cache_of(job: Job) -> Cache:
+    return Cache(Path(job.data.cache or DEFAULT_CACHE))
 
 
 def _warn_of_doubts(job: Job, prepared: data.Prepared) -> None:
@@ -182,7 +185,7 @@ def _warn_of_doubts(job: Job, prepared: data.Prepared) -> None:
     party = party_of(job)
     prefix = f"{party}: " if party else ""
     parts = {"train": prepared.train, "valid": prepared.valid, "test": prepared.test}
-    for doubt in doubts.on_parts(parts, prepared.transforms, job.data.splits):
+    for doubt in doubts.on_parts(parts, prepared.transforms, job.data.splits, _cache_of(job)):
         log.warning(prefix + doubt)
 
 

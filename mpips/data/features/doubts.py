@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mpips.data.cache.folder import Cache
 from mpips.data.cache.rowset import RowSet
 from mpips.data.columns.names import listing, quoted
 from mpips.data.features.seen_ids import mostly_unseen
@@ -11,7 +12,9 @@ from mpips.data.features.transforms import Transforms
 from mpips.job.data import Split
 
 
-def on_parts(parts: Mapping[str, RowSet | None], transforms: Transforms, splits: Mapping[str, Split]) -> list[str]:
+def on_parts(
+    parts: Mapping[str, RowSet | None], transforms: Transforms, splits: Mapping[str, Split], cache: Cache
+) -> list[str]:
     """Return the warnings on a job's train, valid and test rows. A column is named once for each kind of warning."""
     doubts = []
     named_labels: set[str] = set()
@@ -19,7 +22,7 @@ def on_parts(parts: Mapping[str, RowSet | None], transforms: Transforms, splits:
     for part, rows in parts.items():
         if rows is None:
             continue
-        labels = [label for label in _constant_labels(rows) if label not in named_labels]
+        labels = [label for label in _cached_constant_labels(rows, cache) if label not in named_labels]
         named_labels.update(labels)
         doubts += [_one_class(label, f"{part} row", transforms.is_binary(label)) for label in labels]
         if part == "train":
@@ -40,6 +43,11 @@ def on_new_rows(rows: RowSet, transforms: Transforms) -> list[str]:
     if unseen:
         doubts.append(_unseen(unseen, "these rows"))
     return doubts
+
+
+def _cached_constant_labels(rows: RowSet, cache: Cache) -> list[str]:
+    """This spares a job on prepared data the kernel that a scan loads."""
+    return cache.value_for(f"labels-{rows.fingerprint}", lambda: {"constant": _constant_labels(rows)})["constant"]
 
 
 def _constant_labels(rows: RowSet) -> list[str]:

@@ -67,7 +67,7 @@ def test_ids_of_a_shared_table_or_of_an_earlier_run_count_as_seen(tmp_path):
 
 def doubts_of(loaded, splits=None):
     parts = {part: getattr(loaded.prepared, part) for part in ("train", "valid", "test")}
-    return doubts.on_parts(parts, sampled(loaded), splits or {})
+    return doubts.on_parts(parts, sampled(loaded), splits or {}, Cache(loaded.folder / "labels"))
 
 
 def test_held_out_ids_are_named_once_unless_the_split_is_by_them(tmp_path):
