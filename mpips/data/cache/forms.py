@@ -9,6 +9,7 @@ import itertools
 import numpy as np
 
 from mpips.data.columns.layout import WORD_BYTES
+from mpips.kernels.digits import DIGITS, EACH_BYTE, decimal_digits, decimal_value
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import address_of
 from mpips.kernels.pointers import pointer
@@ -33,6 +34,7 @@ _LOGS_BY_CODE = np.column_stack([SMALL_LOGS, -SMALL_LOGS]).ravel()
 _LOGS_BY_CODE[_MISSING_COUNT] = np.nan
 _LARGEST_LOG = 21.0
 """That of a count that fits an int32."""
+_SQUARINGS = 12
 
 _MISSING_ID = np.uint64(MISSING_ID)
 _MISSING_INTEGER = -(2**31)
@@ -40,11 +42,9 @@ _MISSING_HEX = np.uint64(0xDB7ACE5F)
 """Any code would do that is no favorite with people. The digits that it would stand for must be kept whole."""
 
 # Eight hex digits are worked on as the bytes of one word, the first digit in the lowest.
-_EACH_BYTE = np.uint64(0x0101010101010101)
 _LOW_HALVES = np.uint64(0x0F0F0F0F0F0F0F0F)
 _FOLD_BITS = np.uint64(28)
 """Shifts the last four digits into the upper halves of the first four bytes."""
-_DIGITS = 8
 _LETTER_GAP = np.uint64(ord("a") - ord("9") - 1)
 
 # The columns of a table of runs. A run is some consecutive words that have one form.
@@ -66,11 +66,20 @@ def runs_of(forms: str) -> np.ndarray:
 
 
 @inline
+def _exp(x: float) -> float:
+    """Return exp(x) to ten digits, up to _LARGEST_LOG. Unlike a call of the C library, this vectorizes."""
+    small = x / 2**_SQUARINGS
+    power = 1 + small * (1 + small * (1 / 2 + small * (1 / 6 + small * (1 / 24))))
+    for _ in range(_SQUARINGS):
+        power *= power
+    return power
+
+
+@inline
 def _code_of_log(log: float) -> int:
-    if not abs(log) <= _LARGEST_LOG:
-        return _MISSING_COUNT
-    size = int(np.exp(abs(log)) - 0.5)  # That is expm1, rounded.
-    return 2 * size + (1 if log < 0 else 0)
+    size = int(_exp(min(_LARGEST_LOG, abs(log))) - 0.5)  # That is expm1, rounded.
+    code = 2 * size + (1 if log < 0 else 0)
+    return _MISSING_COUNT if np.isnan(log) else code
 
 
 @inline
@@ -82,45 +91,27 @@ def _log_of_code(code: np.uint32) -> float:
 
 
 @inline
-def _code_of_hex_id(id_: np.uint64) -> np.uint64:
-    if id_ == _MISSING_ID:
-        return _MISSING_HEX
-    text = word_with_hash(id_)
-    letters = (text >> np.uint64(6)) & _EACH_BYTE
-    digits = (text + np.uint64(9) * letters) & _LOW_HALVES
-    if id_ < np.uint64(10**_DIGITS):
-        digits = _decimal_digits(id_)
+def _folded(digits: np.uint64) -> np.uint64:
     return digits | (digits >> _FOLD_BITS)
+
+
+@inline
+def _code_of_hash(id_: np.uint64) -> np.uint64:
+    text = word_with_hash(id_)
+    letters = (text >> np.uint64(6)) & EACH_BYTE
+    digits = (text + np.uint64(9) * letters) & _LOW_HALVES
+    return _MISSING_HEX if id_ == _MISSING_ID else _folded(digits)
 
 
 @inline
 def _hex_id_of_code(code: np.uint64) -> np.uint64:
     """Apply the id rule to a code's digits: without a letter or a leading zero, they are a plain integer."""
     digits = (code | (code << _FOLD_BITS)) & _LOW_HALVES
-    letters = ((digits + np.uint64(6) * _EACH_BYTE) >> np.uint64(4)) & _EACH_BYTE
-    hashed = hash_word(digits + np.uint64(ord("0")) * _EACH_BYTE + _LETTER_GAP * letters)
+    letters = ((digits + np.uint64(6) * EACH_BYTE) >> np.uint64(4)) & EACH_BYTE
+    hashed = hash_word(digits + np.uint64(ord("0")) * EACH_BYTE + _LETTER_GAP * letters)
     is_integer = (letters == 0) & ((digits & np.uint64(0xFF)) != 0)
-    id_ = _decimal_value(digits) if is_integer else hashed
+    id_ = decimal_value(digits) if is_integer else hashed
     return _MISSING_ID if code == _MISSING_HEX else id_
-
-
-@inline
-def _decimal_digits(value: np.uint64) -> np.uint64:
-    digits = np.uint64(0)
-    rest = np.uint32(value)
-    for _ in range(_DIGITS):
-        tens = np.uint32(rest // np.uint32(10))
-        digits = (digits << np.uint64(8)) | np.uint64(rest - tens * np.uint32(10))
-        rest = tens
-    return digits
-
-
-@inline
-def _decimal_value(digits: np.uint64) -> np.uint64:
-    """Join neighboring digits into pairs, the pairs into fours, and those into the number."""
-    pairs = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
-    fours = pairs * np.uint64(100) + (pairs >> np.uint64(16))
-    return (fours & np.uint64(0xFFFF)) * np.uint64(10_000) + ((fours >> np.uint64(32)) & np.uint64(0xFFFF))
 
 
 @inline
@@ -130,7 +121,10 @@ def _pack_run(form: int, words: int, source: int, target: int) -> None:
     numbers = pointer(np.float64, source)
     if form == HEX:
         for i in range(words):
-            pointer(np.uint32, target)[i] = _code_of_hex_id(ids[i])
+            pointer(np.uint32, target)[i] = _code_of_hash(ids[i])
+        for i in range(words):
+            if ids[i] < np.uint64(10**DIGITS):
+                pointer(np.uint32, target)[i] = _folded(decimal_digits(ids[i]))
     elif form == COUNT:
         for i in range(words):
             pointer(np.uint32, target)[i] = _code_of_log(numbers[i])

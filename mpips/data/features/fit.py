@@ -16,7 +16,7 @@ _GOLDEN_FRACTION = 0.6180339887498949
 _LEAST_RELATIVE_DEVIATION = 1e-14
 _LEAST_DEVIATION = 1e-30
 
-# The columns of `moments`, which has a row for each dense number.
+# The rows of `moments`, which has a column for each dense number.
 _COUNT = 0
 _ORIGIN = 1
 _SUM = 2
@@ -27,11 +27,11 @@ _MOMENTS = 4
 def fit(train: RowSet, roles: ColumnRoles) -> Statistics:
     """Return the dense columns' statistics over all training rows, and bin edges from a sample of the rows."""
     moments, binned_sample = _scan(train, len(roles.bins))
-    counts = np.maximum(moments[:, _COUNT], 1)
-    mean_distances = moments[:, _SUM] / counts
-    means = moments[:, _ORIGIN] + mean_distances
-    variances = moments[:, _SUM_SQUARES] / counts - mean_distances**2
-    is_sequence = _pool_sequences(train.columns, moments[:, _COUNT], out_means=means, out_variances=variances)
+    counts = np.maximum(moments[_COUNT], 1)
+    mean_distances = moments[_SUM] / counts
+    means = moments[_ORIGIN] + mean_distances
+    variances = moments[_SUM_SQUARES] / counts - mean_distances**2
+    is_sequence = _pool_sequences(train.columns, moments[_COUNT], out_means=means, out_variances=variances)
     deviations = np.sqrt(np.maximum(variances, 0))
     varies = deviations > np.maximum(_LEAST_RELATIVE_DEVIATION * np.abs(means), _LEAST_DEVIATION)
 
@@ -91,7 +91,7 @@ def _scan(train: RowSet, binned_columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the moments of the dense numbers, and a sample of the binned columns' rows."""
     layout = train.columns.layout
     dense_width = layout.dense.stop - layout.dense.start
-    moments = np.zeros((dense_width, _MOMENTS))
+    moments = np.zeros((_MOMENTS, dense_width))
     sample_size = min(train.rows, _MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES // max(binned_columns, 1))
     sample = np.empty((sample_size, binned_columns))
     if not dense_width and not binned_columns:
@@ -123,13 +123,14 @@ def _add_moments(records: np.ndarray, first_word: int, moments: np.ndarray) -> N
     They are taken row by row, so the result does not depend on how the rows fall into files.
     """
     for row in range(len(records)):
-        for column in range(len(moments)):
-            value = records[row, first_word + column]
-            if np.isnan(value):
-                continue
-            if moments[column, _COUNT] == 0:
-                moments[column, _ORIGIN] = value
-            distance = value - moments[column, _ORIGIN]
-            moments[column, _COUNT] += 1
-            moments[column, _SUM] += distance
-            moments[column, _SUM_SQUARES] += distance * distance
+        for column in range(moments.shape[1]):
+            value = records[row, np.uint64(first_word + column)]
+            # A missing value adds zeros, since the processor cannot predict where one comes.
+            is_known = not np.isnan(value)
+            is_first = is_known & (moments[_COUNT, column] == 0)
+            origin = value if is_first else moments[_ORIGIN, column]
+            distance = value - origin if is_known else 0.0
+            moments[_ORIGIN, column] = origin
+            moments[_COUNT, column] += 1.0 if is_known else 0.0
+            moments[_SUM, column] += distance
+            moments[_SUM_SQUARES, column] += distance * distance

@@ -246,10 +246,14 @@ def _add_uses(
 ) -> tuple[int, int]:
     """Count the ids from `start` on, until the table is over half full. Return where that was, and the table's size."""
     last_slot = np.uint64(len(table) - 1)
+    sampled = np.empty(len(ids), np.uint32)
+    count = np.uint64(0)
     for position in range(start, len(ids)):
+        id_ = ids[np.uint64(position)]
+        sampled[count] = position
+        count += np.uint64((mix(id_) <= limit) & (id_ != _MISSING))  # A branch here would be hard to predict.
+    for position in sampled[:count]:
         hashed = mix(ids[position])
-        if hashed > limit or ids[position] == _MISSING:
-            continue
         slot = hashed & last_slot
         while table[slot, _HASH] != hashed and table[slot, _USES]:
             slot = (slot + _ONE) & last_slot

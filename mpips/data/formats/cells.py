@@ -13,8 +13,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from mpips.kernels.jit import kernel
-from mpips.kernels.memory import address_of, load
+from mpips.kernels.jit import inline, kernel
+from mpips.kernels.memory import address_of
+from mpips.kernels.pointers import Pointer, pointer
 
 SHOWN_ROWS = 3
 """How many bad rows of a file are described."""
@@ -25,6 +26,9 @@ _RETURN = ord("\r")
 # The two bytes of a no-break space in UTF-8.
 _NO_BREAK_FIRST = 0xC2
 _NO_BREAK_SECOND = 0xA0
+_MAY_BE_BLANK = np.array(
+    [byte <= _SPACE or byte in (_NO_BREAK_FIRST, _NO_BREAK_SECOND) for byte in range(256)], np.uint8
+)
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -63,35 +67,51 @@ def _pack(text: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
             written += 1
 
 
+@inline
+def _without_blanks(text: Pointer, start: int, stop: int) -> tuple[int, int]:
+    while start < stop:
+        head = text[start]
+        tail = text[stop - 1]
+        if head == _SPACE or _TAB <= head <= _RETURN:
+            start += 1
+        elif tail == _SPACE or _TAB <= tail <= _RETURN:
+            stop -= 1
+        elif stop - start > 1 and head == _NO_BREAK_FIRST and text[start + 1] == _NO_BREAK_SECOND:
+            start += 2
+        elif stop - start > 1 and tail == _NO_BREAK_SECOND and text[stop - 2] == _NO_BREAK_FIRST:
+            stop -= 2
+        else:
+            break
+    return start, stop
+
+
 @kernel
 def _trim(text: np.ndarray, spans: np.ndarray, firsts: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """Write the span `first + column` for each first and column, without the white space at its ends."""
-    base = address_of(text)
-    written = 0
+    """Write the span `first + column` for each first and column, without the white space at its ends.
+
+    Most text needs no trimming, and the first loop finds that out without a branch on any value.
+    """
+    if len(text) == 0:
+        out[:] = 0
+        return
+    characters = pointer(np.uint8, address_of(text))
+    last = len(text) - 1
+    written = np.uint64(0)
+    any_blanks = 0
     for row in range(len(firsts)):
+        first = firsts[row]
         for column in range(len(columns)):
-            span = firsts[row] + columns[column]
+            span = np.uint64(first + columns[column])
             start = spans[span, 0]
             stop = spans[span, 1]
-            while start < stop:
-                head = load(text, base + start)
-                tail = load(text, base + stop - 1)
-                # Most values need no trimming, and `&` finds that out with a single branch.
-                if (head > _SPACE) & (tail > _SPACE) & (head != _NO_BREAK_FIRST) & (tail != _NO_BREAK_SECOND):
-                    break
-                if head == _SPACE or _TAB <= head <= _RETURN:
-                    start += 1
-                elif tail == _SPACE or _TAB <= tail <= _RETURN:
-                    stop -= 1
-                elif stop - start > 1 and head == _NO_BREAK_FIRST and text[start + 1] == _NO_BREAK_SECOND:
-                    start += 2
-                elif stop - start > 1 and tail == _NO_BREAK_SECOND and text[stop - 2] == _NO_BREAK_FIRST:
-                    stop -= 2
-                else:
-                    break
             out[written, 0] = start
             out[written, 1] = stop
-            written += 1
+            written += np.uint64(1)
+            ends = _MAY_BE_BLANK[characters[min(start, last)]] | _MAY_BE_BLANK[characters[max(stop - 1, 0)]]
+            any_blanks |= ends & np.uint8(start < stop)
+    if any_blanks:
+        for i in range(len(out)):
+            out[i, 0], out[i, 1] = _without_blanks(characters, out[i, 0], out[i, 1])
 
 
 @dataclass(frozen=True)

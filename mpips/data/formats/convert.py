@@ -101,10 +101,10 @@ def _take_signed_logs(records: np.ndarray, words: np.ndarray, small_logs: np.nda
         for word in words:
             value = records[row, word]
             size = abs(value)
-            if size < len(small_logs) and size == int(size):
-                records[row, word] = np.copysign(small_logs[int(size)], value)
-            elif not np.isnan(size):
-                records[row, word] = np.copysign(np.log1p(size), value)
+            count = np.uint64(size if size < len(small_logs) else 0.0)
+            # A missing value takes the path of a small count, since the processor cannot predict which comes.
+            log = np.log1p(size) if abs(size - count) > 0 else small_logs[count] + (size - count)
+            records[row, word] = np.copysign(log, value)
 
 
 def _join_lists(lists: Sequence[IdLists], is_good: np.ndarray, item_words: int, out_bounds: np.ndarray) -> np.ndarray:

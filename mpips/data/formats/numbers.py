@@ -17,7 +17,10 @@ from mpips.data.columns.labels import TRUTH_WORDS
 from mpips.data.columns.names import quoted
 from mpips.data.formats.cells import Text, Typed, Values, to_numpy
 from mpips.data.formats.ids import MISSING, IdRule
-from mpips.kernels.jit import kernel
+from mpips.kernels.digits import DIGITS, EACH_BYTE, decimal_value
+from mpips.kernels.jit import inline, kernel
+from mpips.kernels.memory import address_of
+from mpips.kernels.pointers import pointer
 from mpips.schema import LARGEST_NUMBER
 
 # What `_parse` says of a value.
@@ -32,6 +35,8 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(_LARGEST_EXACT_PO
 _EXPONENT_LIMIT = 1 << 40
 """Keeps an exponent of any length from overflowing."""
 
+_NAN_OR_ZERO = np.array([np.nan, 0.0])
+
 _PLUS = ord("+")
 _MINUS = ord("-")
 _DIGIT_ZERO = ord("0")
@@ -45,6 +50,18 @@ _WITH_THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMERIC_MARKER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
+@inline
+def _short_integer(word: np.uint64, length: int) -> tuple[bool, np.uint64]:
+    """Return whether the first `length` of eight bytes are all digits, and if so their value.
+
+    It has no branch, since the processor cannot predict a number's length.
+    """
+    half_shift = np.uint64(4 * (DIGITS - length))  # A single shift by all 64 bits would be undefined.
+    digits = (word ^ (np.uint64(_DIGIT_ZERO) * EACH_BYTE)) << half_shift << half_shift
+    above_nine = (digits | (digits + np.uint64(6) * EACH_BYTE)) & (np.uint64(0xF0) * EACH_BYTE)
+    return bool(above_nine == 0), decimal_value(digits)
+
+
 @kernel
 def _parse(text: np.ndarray, spans: np.ndarray, mark: int, out: np.ndarray, out_states: np.ndarray) -> None:
     """Check each span's syntax, and convert it if one product or quotient of exact numbers gives the result.
@@ -55,8 +72,14 @@ def _parse(text: np.ndarray, spans: np.ndarray, mark: int, out: np.ndarray, out_
     for i in range(len(spans)):
         position = spans[i, 0]
         stop = spans[i, 1]
-        out[i] = np.nan
         out_states[i] = _CONVERTED
+        if stop - position <= DIGITS and position + DIGITS <= len(text):
+            is_integer, integer = _short_integer(pointer(np.uint64, address_of(text) + position)[0], stop - position)
+            if is_integer:
+                out[i] = np.int64(integer) + _NAN_OR_ZERO[np.uint64(position < stop)]
+                continue
+
+        out[i] = np.nan
         if position == stop:
             continue
 

@@ -23,6 +23,18 @@ def test_numbers_are_correctly_rounded_or_refused(texts):
         assert numbers[place] == float(text) if usable else math.isnan(numbers[place])
 
 
+def test_short_integers_are_told_from_their_neighbors_in_ascii():
+    texts = ["", *("9081726354"[:length] for length in range(1, 11)), "007", "0"]
+    others = ["12345678"[:place] + mark + "12345678"[place + 1 :] for place in range(8) for mark in "/:?@ \x00"]
+    others += ["1\u00b9", "\u0130"]
+    numbers, bad = NumberRule((), ".")(Text.of([*texts, *others, "", "7"]))
+    assert bad.tolist() == list(range(len(texts), len(texts) + len(others)))
+    assert numbers[1 : len(texts)].tolist() == [float(text) for text in texts[1:]]
+    assert math.isnan(numbers[0])
+    assert math.isnan(numbers[-2])
+    assert numbers[-1] == 7
+
+
 @pytest.mark.parametrize(
     ("samples", "mark"),
     [(["1", "12,5"], ","), (["1,234"], "."), (["0,234"], ","), (["1,234", "3,5"], ","), (["3,5", "2.5"], ".")],
