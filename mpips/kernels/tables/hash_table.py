@@ -116,7 +116,7 @@ def create(
                 lacking = add_page(pages, arena[0], table, table_numbers[number])
                 if lacking:
                     return lacking
-            slot = take_slot(pages, table)
+            slot = _take_slot(pages, table)
             index[cell] = cell_content(codes[turn], slot)
             store(ids, id_address(pages, slot), ids[number])
             _initialize_row(row_address(pages, slot, table.row_bytes), table, codes[turn], initial_state)
@@ -142,7 +142,7 @@ def add_page(pages: np.ndarray, arena: Record, table: Record, table_number: int)
 
 
 @inline
-def take_slot(pages: np.ndarray, table: Record) -> int:
+def _take_slot(pages: np.ndarray, table: Record) -> int:
     """Take an evicted row's slot, or else the next one of the table's newest page."""
     slot = table.free_slot
     if slot == NO_SLOT:
