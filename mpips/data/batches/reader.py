@@ -181,11 +181,15 @@ class Reader:
         """Return these rows' weights, whichever labels they have."""
         if self._weight_word is None:
             return np.ones(len(rows), np.float64)
-        return self.words(rows, [self._weight_word]).ravel().view(np.float64)
+        return self.word(rows, self._weight_word).view(np.float64)
 
     def gauc_ids(self, rows: np.ndarray) -> np.ndarray:
         """Return these rows' ids in the column `data.gauc_by`, which the row set must have."""
-        return self.words(rows, [self._gauc_word]).ravel()
+        return self.word(rows, self._gauc_word)
+
+    def word(self, rows: np.ndarray, word: int) -> np.ndarray:
+        """Return the bits of one word of these rows' records."""
+        return self.words(rows, [word]).ravel()
 
     def words(self, rows: np.ndarray, words: Sequence[int]) -> np.ndarray:
         """Return the bits of some words of these rows' records, as [rows, words]."""

@@ -120,7 +120,7 @@ class Items:
         if not self._is_trainer:
             return np.empty(0, np.uint64)
         reader = Reader(candidates, self._transforms, self._plan.types.computed)
-        return reader.words(np.arange(candidates.rows), candidates.columns.sparse_word(towers.id_column))
+        return reader.word(np.arange(candidates.rows), candidates.columns.sparse_word(towers.id_column))
 
     def _item_vectors(self, scorer: Scorer, candidates: RowSet, towers: Towers) -> np.ndarray:
         """Return all candidates' vectors on each trainer. Each computes its share, and they exchange those."""
@@ -156,7 +156,7 @@ class Items:
             assert reader is not None
             queries = scored.vectors[towers.query]
             row_numbers = scored.first_row + np.arange(len(queries))
-            own_items = np.searchsorted(ids, reader.words(row_numbers, id_word))
+            own_items = np.searchsorted(ids, reader.word(row_numbers, id_word))
             ahead = items_ahead(queries, own_items, vectors, tally.limit, self._world.watch.poke)
             weights = reader.row_weights(row_numbers)
             tally.add(ahead, weights)
