@@ -15,6 +15,7 @@ from mpips.kernels.cpu.tiles import (
     Matrix,
     Result,
     Strided,
+    copy_rows,
     corner,
     plainly,
     product,
@@ -71,7 +72,7 @@ def by_field(
             # Whether a row is new cannot be predicted, so this is arithmetic, with no branch. The next entry
             # of `origins` is always written, and is kept only if the row is new.
             number = seen[cell]
-            is_new = np.int64(number < first)
+            is_new = int(number < first)
             number += (count - number) & -is_new
             seen[cell] = number
             inverse[field, row] = number
@@ -207,6 +208,5 @@ def _contiguous_panel(g: np.ndarray, column: int, columns: int, room: Matrix) ->
     panel = Matrix(address_of(g) + column * g.itemsize, units * g.itemsize)
     if columns == units:
         return panel
-    for row in range(rows):
-        copy_row(g, columns, (row_address(room, row), row_address(panel, row)), ())
+    copy_rows(g, room, panel, rows, columns)
     return room

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from mpips.kernels.compiled_files import has_large_registers
 from mpips.kernels.jit import Compiled, inline, kernel
-from mpips.kernels.memory import Definition, Lanes
+from mpips.kernels.memory import Definition, Lanes, copy_row
 
 LINE = 64
 """In bytes: a cache line, and the width of a vector."""
@@ -49,7 +49,7 @@ class Result(NamedTuple):
     out: Matrix
     addend: Matrix
     """It may be `out` itself. With a stride of 0 it is a bias, and with an address of 0 there is none."""
-    relu: bool
+    relu: bool | np.bool_
 
 
 _MATRIX = types.NamedUniTuple(types.int64, len(Matrix._fields), Matrix)
@@ -84,6 +84,12 @@ def result_corner(result: Result, row: int, offset: int) -> Result:
 @inline
 def plainly(out: Matrix) -> Result:
     return Result(out, Matrix(0, 0), np.bool_(False))
+
+
+@inline
+def copy_rows(like: np.ndarray, out: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    for row in range(rows):
+        copy_row(like, columns, (row_address(out, row), row_address(source, row)), ())
 
 
 @inline

@@ -14,6 +14,7 @@ from mpips.kernels.cpu.tiles import (
     Matrix,
     Result,
     Strided,
+    copy_rows,
     corner,
     left_corner,
     product,
@@ -22,7 +23,7 @@ from mpips.kernels.cpu.tiles import (
     whole_lines,
 )
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import Lanes, add_scaled_row, address_of, copy_row, fill_row, load, rowwise, store
+from mpips.kernels.memory import Lanes, add_scaled_row, address_of, fill_row, load, rowwise, store
 
 _BLOCK_ROWS = 48
 """Whole tiles of every height."""
@@ -116,10 +117,8 @@ def _pack(x: np.ndarray, is_transposed: bool, level: int, levels: int, column: i
     stored = Matrix(address_of(x), x.shape[1] * size)
     if is_transposed:
         transpose(x, out, corner(stored, column, level * size), columns, levels)
-        return
-    source = corner(stored, level, column * size)
-    for row in range(levels):
-        copy_row(x, columns, (row_address(out, row), row_address(source, row)), ())
+    else:
+        copy_rows(x, out, corner(stored, level, column * size), levels, columns)
 
 
 @inline

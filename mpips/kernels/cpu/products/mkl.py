@@ -9,8 +9,9 @@ import functools
 import importlib.metadata
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -39,15 +40,19 @@ class Mkl:
         if "MKL_CBWR" not in os.environ:
             self._library.MKL_CBWR_Set(_REPRODUCIBLE_ON_THIS_PROCESSOR)
 
-        self._gemms = {}
-        for function, number in (
-            (self._library.cblas_sgemm, ctypes.c_float),
-            (self._library.cblas_dgemm, ctypes.c_double),
-        ):
-            matrix = [ctypes.c_void_p, _Size]
-            function.argtypes = [*[ctypes.c_int] * 3, *[_Size] * 3, number, *matrix, *matrix, number, *matrix]
-            function.restype = None
-            self._gemms[np.dtype(number)] = function
+        self._gemms = {
+            "float32": self._declare_gemm("cblas_sgemm", ctypes.c_float),
+            "float64": self._declare_gemm("cblas_dgemm", ctypes.c_double),
+        }
+
+    def _declare_gemm(self, name: str, number: type) -> Callable[..., None]:
+        orders = (ctypes.c_int, ctypes.c_int, ctypes.c_int)
+        sizes = (_Size, _Size, _Size)
+        matrix = (ctypes.c_void_p, _Size)
+        function = getattr(self._library, name)
+        function.argtypes = (*orders, *sizes, number, *matrix, *matrix, number, *matrix)
+        function.restype = None
+        return cast(Callable[..., None], function)
 
     @property
     def version(self) -> str:
@@ -64,7 +69,7 @@ class Mkl:
         factors = (a.ctypes.data, a_stride, b.ctypes.data, b_stride)
         sizes = (rows, columns, len(b))
         threads_before = self._library.MKL_Set_Num_Threads_Local(1)
-        self._gemms[out.dtype](_ROW_MAJOR, a_order, b_order, *sizes, 1, *factors, 0, out.ctypes.data, columns)
+        self._gemms[out.dtype.name](_ROW_MAJOR, a_order, b_order, *sizes, 1, *factors, 0, out.ctypes.data, columns)
         self._library.MKL_Set_Num_Threads_Local(threads_before)
 
 

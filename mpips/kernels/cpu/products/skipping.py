@@ -16,6 +16,7 @@ from mpips.kernels.cpu.tiles import (
     Matrix,
     Result,
     Strided,
+    copy_rows,
     corner,
     product,
     result_corner,
@@ -25,7 +26,7 @@ from mpips.kernels.cpu.tiles import (
     whole_lines,
 )
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import Lanes, address_of, copy_row, fill_row, load, rowwise
+from mpips.kernels.memory import Lanes, address_of, fill_row, load, rowwise
 from mpips.kernels.pointers import Pointer, pointer
 
 LEAST_BYTES = 2 * PANEL_BYTES
@@ -137,10 +138,8 @@ def _live_share(g: np.ndarray) -> float:
 @inline
 def _pack_panels(like: np.ndarray, source: Matrix, levels: int, width: int, panels: Matrix) -> None:
     for offset in range(0, width, PANEL_BYTES):
-        panel = _panel_at(panels, offset)
         columns = min(PANEL_BYTES, width - offset) // like.itemsize
-        for level in range(levels):
-            copy_row(like, columns, (row_address(panel, level), row_address(source, level) + offset), ())
+        copy_rows(like, _panel_at(panels, offset), corner(source, 0, offset), levels, columns)
 
 
 @inline
@@ -198,5 +197,4 @@ def _transpose_exactly(like: np.ndarray, out: Matrix, source: Matrix, rows: int,
         for column in range(0, columns, side):
             count = min(side, columns - column)
             transpose(like, block, corner(source, row, column * size), length, count)
-            for number in range(count):
-                copy_row(like, length, (row_address(out, column + number) + row * size, row_address(block, number)), ())
+            copy_rows(like, corner(out, column, row * size), block, count, length)
