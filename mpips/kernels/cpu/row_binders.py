@@ -215,16 +215,23 @@ def field_dot_grad(
         inputs = (g, packed.array, inverse, starts, field_weights)
         fields.field_dot_grad(*inputs, start, stop, scratch, packed_grad.array, field_grads)
 
+    def compute_plainly() -> None:
+        weights = matrix(field_weights)
+        x = packed.array.reshape(len(g), len(weights))
+        products.by_tiles(threads, g, weights, packed_grad.array.reshape(x.shape), transpose="b")()
+        products.by_tiles(threads, x, g, matrix(field_grads), transpose="a")()
+
     def run() -> None:
         packed_grad.resize(len(packed.array))
         if _holds_every_use(packed, inverse, field_weights):
-            x = packed.array.reshape(len(g), -1)
-            products.by_tiles(threads, g, matrix(field_weights), packed_grad.array.reshape(x.shape), transpose="b")()
-            products.by_tiles(threads, x, g, matrix(field_grads), transpose="a")()
+            compute_plainly()
         else:
             threads.over(field_count, compute_fields, g.size / fields.PANEL_UNITS)
 
-    return in_turn(*calls, run)
+    calls.append(run)
+    if len(g) == 0:  # A warm-up step must load the kernels of the plain product too.
+        calls.append(compute_plainly)
+    return in_turn(*calls)
 
 
 def _holds_every_use(packed: Ragged, inverse: np.ndarray, field_weights: np.ndarray) -> bool:

@@ -1,10 +1,13 @@
 """The product per distinct id, against the plain one."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from mpips.kernels import threads
 from mpips.kernels.cpu.device import Cpu
+from mpips.kernels.cpu.products import skipping
 from mpips.kernels.ragged import Ragged
 
 REPEATING = [(0, 5, 2, 8, 16), (2, 1, 1, 8, 16), (37, 20, 15, 11, 21), (70, 20, 5, 16, 200), (4500, 2700, 2, 35, 65)]
@@ -57,3 +60,15 @@ def test_it_equals_a_gather_and_a_layer(monkeypatch, dtype, before, after, has_b
     np.testing.assert_array_equal(out, np.maximum(x @ w + bias, 0) if has_bias else x @ w)
     np.testing.assert_array_equal(of_w, x.T @ g)
     np.testing.assert_array_equal(of_table, expected_of_table)
+
+
+def test_a_warm_up_loads_the_kernel_that_ids_without_repeats_need(monkeypatch):
+    monkeypatch.setattr(skipping, "weights_gradient", Mock(wraps=skipping.weights_gradient))
+    fields = 26
+    w = np.ones((fields * 16, 64), np.float32)
+    of_w = np.full_like(w, np.nan)
+    no_rows = [np.empty((0, 64), np.float32), Ragged("float32"), np.empty((0, fields), np.int32)]
+    operands = [*no_rows, np.zeros(fields + 1, np.int32), w, Ragged("float32"), of_w]
+    Cpu(0).bind("field_dot_grad", operands, {"before": 0, "after": 0})()
+    assert skipping.weights_gradient.called
+    assert not of_w.any()
