@@ -1,7 +1,9 @@
 """The names that `mpips plan` gives to what crosses a boundary."""
 
-from mpips import api
-from tests.support import clicks
+from mpips import api, block, nn
+from mpips.job.loading import load
+from mpips.plan.description.overview import describe
+from tests.support import clicks, paper
 
 
 def names(tmp_path, model, blocks, **overrides):
@@ -29,3 +31,15 @@ def test_embeddings_and_their_gradients_name_their_columns(tmp_path):
 def test_many_columns_are_counted(tmp_path):
     forward, _ = names(tmp_path, "dnn", ["embed", "tower"], **{"data.sparse": ["user", "item", "city", "id"]})
     assert "ids of user and 3 more (emb)" in forward
+
+
+def test_a_fused_sum_names_its_columns():
+    def model(x):
+        total = nn.sum(nn.embedding(x.select("user", "item"), 3, name="emb"), axis=1)
+        with block("far"):
+            return nn.linear(total, 1)
+
+    overrides = {"layout.workers": [{"blocks": "far"}]}
+    job = load({"data": {"train": "unread"}}, overrides)
+    forward, _ = describe(paper.plan_of(model, overrides), job, {})["boundaries"]
+    assert "sum of embeddings of user, item (emb)" in [tensor["name"] for tensor in forward["tensors"]]

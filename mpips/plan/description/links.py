@@ -88,6 +88,10 @@ def _name(plan: Plan, value: Value) -> str:
     if op.kind in ("gather", "pool"):
         _, index, *_ = op.inputs
         return f"embeddings of {_looked_up(plan, index)}"
+    if op.kind == "gather_sum":
+        _, index = op.inputs
+        terms = "squared embeddings" if op.attrs["squared"] else "embeddings"
+        return f"sum of {terms} of {_looked_up(plan, index)}"
     if op.kind == "input" and "lookup" in op.attrs:
         return f"{_LOOKUP_INPUT_NAMES[op.attrs['name']]} of {_looked_up(plan, value)}"
     if op.kind == "input":
