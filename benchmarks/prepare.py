@@ -73,9 +73,8 @@ def in_a_new_process(measure: Callable[..., Figures], *arguments: Path) -> Figur
 
 
 def ensure_file(rows: int) -> Path:
-    from mpips.data import (
-        synth,
-    )  # Not at the top, since a measurement imports mpips from the checkout that it is given.
+    # Not at the top, since a measurement imports mpips from the checkout that it is given.
+    from mpips.data import synth
 
     file = workload.WORK / f"criteo-{rows}.tsv"
     if not file.exists():

@@ -97,7 +97,7 @@ def peer(workload: Workload, program: Program, python: Path) -> Iterator[Measure
     command = [python, "-m", f"benchmarks.speed.peers.{program.library}_peer", workload.to_json(), *program.options]
     start = functools.partial(processes.started, program.title, command, _ENVIRONMENTS[program.library])
     if workload.from_text:
-        yield functools.partial(_peer_from_text, workload, start)
+        yield functools.partial(_peer_from_text, workload, program, start)
         return
     with start() as running:
         quality = running.reply()
@@ -105,10 +105,13 @@ def peer(workload: Workload, program: Program, python: Path) -> Iterator[Measure
         yield lambda: quality | running.time_passes()
 
 
-def _peer_from_text(workload: Workload, start: Callable[[], contextlib.AbstractContextManager]) -> Figures:
+def _peer_from_text(
+    workload: Workload, program: Program, start: Callable[[], contextlib.AbstractContextManager]
+) -> Figures:
     started_at = time.time()
     with processes.memory_watched() as memory, start() as running:
         reply = running.reply()
+    _check_twin(workload, program, reply)
     seconds = reply["saved_at"] - started_at - reply["compile_s"]
     quality = {"auc": reply["auc"], "logloss": reply["logloss"]}
     return quality | memory | _from_text(workload, seconds, reply["imported_at"] - started_at)

@@ -52,7 +52,7 @@ def print_summary(by_title: dict[str, Results]) -> None:
     rows = []
     for title, results in by_title.items():
         if not (_among(results, _OURS) and _among(results, _THEIRS)):
-            return
+            continue
         ours = _fastest(results, _OURS)
         theirs = _fastest(results, _THEIRS)
         row = [title, ours.removeprefix("mpips, "), theirs, _against_fastest_peer(results, ours)]
@@ -60,6 +60,8 @@ def print_summary(by_title: dict[str, Results]) -> None:
             row.append(" / ".join(f"{_median(results[name], key) / scale:{form}}" for name in (ours, theirs)))
         row.append(" / ".join(f"{_median(results[name], 'logloss'):.4f}" for name in (ours, theirs)))
         rows.append(row)
+    if not rows:
+        return
     header = ["workload", "mpips's fastest layout", "fastest peer", "against the round's fastest peer"]
     _print_table([*header, "thousand samples/s, mpips / peer", "peak MiB", "test AUC", "test log loss"], rows)
 
