@@ -93,12 +93,13 @@ def test_any_affinities_oversubscribe_only_by_the_one_thread_that_a_rank_needs(t
 def test_the_thread_count_changes_no_result(tmp_path, monkeypatch):
     over, splits = Threads.over, {}
 
-    def watched(self, rows, work):
-        results = over(self, rows, work)
-        splits[work.__qualname__] = max(len(results), splits.get(work.__qualname__, 0))
+    def watched(self, count, work, *rows_each):
+        results = over(self, count, work, *rows_each)
+        splits[work.__name__] = max(len(results), splits.get(work.__name__, 0))
         return results
 
     monkeypatch.setattr(Threads, "over", watched)
+    monkeypatch.setattr("mpips.kernels.threads.LEAST_ROWS", 16)  # So that this small model's work is split too.
     synth.write(file := tmp_path / "rows.tsv", 8000, seed=0)
     job = {
         "data": {"train": file, "cache": tmp_path / "cache"},
@@ -109,7 +110,8 @@ def test_the_thread_count_changes_no_result(tmp_path, monkeypatch):
     one = mpips.train(job, tmp_path / "one", {"layout.threads": 1})
     assert set(splits.values()) == {1}
     three = mpips.train(job, tmp_path / "three", {"layout.threads": 3})
-    assert list(splits.values()) == [3, 3, 3], "find, read and update were each split"
+    kinds = ["find_some", "read_some", "update_some", "copy", "add_up", "multiply"]
+    assert splits == dict.fromkeys(kinds, 3)
     np.testing.assert_allclose(clicks.losses(three.path), clicks.losses(one.path), rtol=0, atol=1e-12)
     assert three.summary["tables"] == one.summary["tables"]
     for table in ("emb/C1", "emb/C3", "wide/C26"):
