@@ -58,8 +58,9 @@ def threads() -> str:
 
 
 def blas() -> str:
-    text = products.describe(_threads_of_lone_rank())
-    if mkl.is_intel() and not mkl.chosen():
+    thread_count = _threads_of_lone_rank()
+    text = products.describe(thread_count)
+    if not products.tiles_take_large_products(thread_count) and mkl.is_intel() and not mkl.chosen():
         text += "; MKL may be faster on this processor: pip install 'mpips[mkl]'"
     return text
 

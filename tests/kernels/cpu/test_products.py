@@ -110,8 +110,10 @@ def test_a_small_layer_does_not_look_for_mkl(monkeypatch):
 @pytest.mark.parametrize(
     ("is_intel", "has_mkl", "has_avx512", "thread_count", "expected"),
     [
-        (True, True, True, 1, "MKL 2025.1, from /site"),
-        (True, False, True, 4, "mpips's own"),
+        (True, True, True, 4, "mpips's own"),
+        (True, True, True, 5, "MKL 2025.1, from /site"),
+        (True, True, False, 1, "MKL 2025.1, from /site"),
+        (True, False, False, 1, "NumPy's BLAS"),
         (False, True, True, 1, "mpips's own"),
         (False, True, True, 5, "NumPy's BLAS"),
         (False, True, False, 1, "NumPy's BLAS"),

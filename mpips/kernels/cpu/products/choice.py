@@ -96,21 +96,22 @@ def _weights_gradient(threads: Threads, x: np.ndarray, g: np.ndarray, out: np.nd
 
 def describe(threads: int) -> str:
     """Say who computes the large products of a rank with so many threads."""
+    if tiles_take_large_products(threads):
+        return "mpips's own AVX-512 kernels"
     if library := mkl.chosen():
         return f"MKL {library.version}, from {library.path}"
-    if _tiles_take_large_products(threads):
-        return "mpips's own AVX-512 kernels"
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     names = dict.fromkeys(f"{pool['internal_api']} {pool['version']}" for pool in pools)
     return f"NumPy's BLAS ({', '.join(names) or 'unknown'})"
 
 
-def _tiles_take_large_products(threads: int) -> bool:
-    return has_large_registers() and threads <= _MOST_THREADS_FOR_TILES and not mkl.chosen()
+def tiles_take_large_products(threads: int) -> bool:
+    """With AVX-512, tiles are about as fast as MKL, and faster where they can skip zeros."""
+    return has_large_registers() and threads <= _MOST_THREADS_FOR_TILES
 
 
 def _suits_tiles(weights: int, threads: Threads) -> bool:
-    return weights <= _MOST_SMALL_WEIGHTS or _tiles_take_large_products(threads.count)
+    return weights <= _MOST_SMALL_WEIGHTS or tiles_take_large_products(threads.count)
 
 
 def _transposed(a: np.ndarray, b: np.ndarray, transpose: str) -> tuple[np.ndarray, np.ndarray]:

@@ -86,6 +86,8 @@ def multiply(
             for row in range(start, stop, _BLOCK_ROWS):
                 rows = min(_BLOCK_ROWS, stop - row)
                 block = left_corner(left, row, level)
+                if transposes_a and len(offsets) > 1:
+                    block = _gathered(a, block, rows, levels, lists.address)
                 skips = may_skip and _list_bands(a, block, rows, levels, lists)
                 for offset in offsets:
                     width = min(PANEL_BYTES, row_bytes - offset)
@@ -119,6 +121,14 @@ def _pack(x: np.ndarray, is_transposed: bool, level: int, levels: int, column: i
         transpose(x, out, corner(stored, column, level * size), columns, levels)
     else:
         copy_rows(x, out, corner(stored, level, column * size), levels, columns)
+
+
+@inline
+def _gathered(like: np.ndarray, left: Strided, rows: int, levels: int, room: int) -> Strided:
+    """Copy a block of a transposed left factor. Its levels lie far apart, and would crowd a few sets of the cache."""
+    copy = Matrix(room, _BLOCK_ROWS * like.itemsize)
+    copy_rows(like, copy, Matrix(left.address, left.column_stride), levels, rows)
+    return Strided(room, left.row_stride, copy.row_stride)
 
 
 @inline
