@@ -115,6 +115,13 @@ class Lanes:
         """Return a vector that has the number at `address` in every lane."""
         return self.spread(self.builder.load(self.builder.inttoptr(address, self._type.element.as_pointer())))
 
+    def load_spread_pair(self, address: ir.Value) -> ir.Value:
+        """Return a vector that repeats the two numbers at `address`."""
+        pair_type = ir.VectorType(self._type.element, 2)
+        pair = self.builder.load(self.builder.inttoptr(address, pair_type.as_pointer()), align=_ALIGNMENT_BYTES)
+        lanes = self._type.count
+        return self.builder.shuffle_vector(pair, pair, ir.VectorType(_INT32, lanes)([0, 1] * (lanes // 2)))
+
     def first(self, count: ir.Value) -> ir.Value:
         """Return the mask of the first `count` lanes."""
         numbers = ir.VectorType(_INT32, self._type.count)
@@ -145,6 +152,14 @@ class Lanes:
         lower = self.builder.shuffle_vector(a, b, picks(order[:lanes]))
         upper = self.builder.shuffle_vector(a, b, picks(order[lanes:]))
         return lower, upper
+
+    def sums_of_pairs(self, lower: ir.Value, upper: ir.Value) -> ir.Value:
+        """Return a + b, given `interleaved(a, b)`."""
+        lanes = self._type.count
+        picks = ir.VectorType(_INT32, lanes)
+        a = self.builder.shuffle_vector(lower, upper, picks(list(range(0, 2 * lanes, 2))))
+        b = self.builder.shuffle_vector(lower, upper, picks(list(range(1, 2 * lanes, 2))))
+        return self.add(a, b)
 
     def constant(self, number: float) -> ir.Value:
         return self._type([self._type.element(float(number))] * self._type.count)

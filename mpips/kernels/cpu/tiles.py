@@ -24,6 +24,7 @@ PANEL_BYTES = 4 * LINE
 WIDE_ROWS = 6
 _LOW_ROWS = 4
 _TALL_ROWS = 8
+_LEAST_PAIRED_DEPTH = 16
 _ROWS_IN_SMALL_REGISTERS = 6
 """Without AVX-512, the registers hold the sums of only six lines: one line each of so many rows."""
 
@@ -122,10 +123,9 @@ class _Lines:
         row_start = self._advance(matrix.address, row, matrix.row_stride)
         return self._builder.add(row_start, self._int64(line * LINE))
 
-    def spread_entry(self, matrix: Strided, row: ir.Value, column: ir.Value) -> ir.Value:
+    def entry_address(self, matrix: Strided, row: ir.Value, column: ir.Value) -> ir.Value:
         row_start = self._advance(matrix.address, row, matrix.row_stride)
-        address = self._advance(row_start, column, matrix.column_stride)
-        return self.lanes.load_spread(address)
+        return self._advance(row_start, column, matrix.column_stride)
 
     def _advance(self, address: ir.Value, count: ir.Value, stride: ir.Value) -> ir.Value:
         return self._builder.add(address, self._builder.mul(count, stride))
@@ -136,10 +136,16 @@ class _Kind(enum.Enum):
 
     WHOLE = enum.auto()
     """Nothing."""
+    PAIRED = enum.auto()
+    """Nothing. The tile has one line, its depth is even, and the rows of its left factor are contiguous."""
     PARTIAL = enum.auto()
     """The bytes of its one line that lie inside the rows."""
     SKIPPING = enum.auto()
     """The address of a list of int32: the tile's rows, and then the `depth` levels that it multiplies."""
+
+
+_Sums = dict[tuple[int, int], ir.Value]
+"""By row and line, the variables that hold a tile's sums."""
 
 
 class _TileEmitter:
@@ -161,6 +167,7 @@ class _TileEmitter:
         self._lines = _Lines(context, builder, dtype, last_row)
         self._mask = self._lines.mask(detail) if kind is _Kind.PARTIAL else None
         self._list = detail if kind is _Kind.SKIPPING else None
+        self._is_paired = kind is _Kind.PAIRED and has_large_registers()
 
     def emit(self, rows: range, lines: range) -> None:
         """Emit one loop over the depth, which keeps the sums of these rows and lines in registers.
@@ -178,15 +185,10 @@ class _TileEmitter:
             for (row, line), total in sums.items():
                 builder.store(lanes.load(address(self._addend, clamped[row], line), self._mask), total)
 
-        with cgutils.for_range(builder, self._depth) as loop:
-            level = self._level(loop.index)
-            vectors = {line: lanes.load(address(self._right, level, line), self._mask) for line in lines}
-            for row in rows:
-                factor = self._lines.spread_entry(self._left, clamped[row], level)
-                for line in lines:
-                    total = sums[row, line]
-                    builder.store(lanes.multiply_add(factor, vectors[line], builder.load(total)), total)
-                lanes.keep_as_written()
+        if self._is_paired:
+            self._add_levels_in_pairs(clamped, sums)
+        else:
+            self._add_levels(clamped, lines, sums)
 
         with builder.if_then(self._relu):
             for total in sums.values():
@@ -194,6 +196,43 @@ class _TileEmitter:
 
         for (row, line), total in sums.items():
             lanes.store(address(self._out, clamped[row], line), builder.load(total), self._mask)
+
+    def _add_levels(self, rows: dict[int, ir.Value], lines: range, sums: _Sums) -> None:
+        lanes = self._lines.lanes
+        with cgutils.for_range(self._builder, self._depth) as loop:
+            level = self._level(loop.index)
+            vectors = {line: lanes.load(self._lines.address(self._right, level, line), self._mask) for line in lines}
+            for row, clamped in rows.items():
+                factor = lanes.load_spread(self._lines.entry_address(self._left, clamped, level))
+                for line in lines:
+                    self._add_product(sums[row, line], factor, vectors[line])
+                lanes.keep_as_written()
+
+    def _add_levels_in_pairs(self, rows: dict[int, ir.Value], sums: _Sums) -> None:
+        """A tile of one line waits for its loads, since it needs one for each product. This takes half as many.
+
+        The even lanes add up the even levels, and the odd lanes the odd ones, so a row's sums take two vectors.
+        """
+        builder = self._builder
+        lanes = self._lines.lanes
+        number = self._depth.type
+        halves = {row: [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in range(2)] for row in rows}
+        with cgutils.for_range_slice(builder, number(0), self._depth, number(2)) as (level, _):
+            even = lanes.load(self._lines.address(self._right, level, 0))
+            odd = lanes.load(self._lines.address(self._right, builder.add(level, number(1)), 0))
+            vectors = lanes.interleaved(even, odd)
+            for row, clamped in rows.items():
+                factors = lanes.load_spread_pair(self._lines.entry_address(self._left, clamped, level))
+                for total, vector in zip(halves[row], vectors, strict=True):
+                    self._add_product(total, factors, vector)
+                lanes.keep_as_written()
+
+        for row, (lower, upper) in halves.items():
+            line = lanes.sums_of_pairs(builder.load(lower), builder.load(upper))
+            builder.store(lanes.add(builder.load(sums[row, 0]), line), sums[row, 0])
+
+    def _add_product(self, total: ir.Value, a: ir.Value, b: ir.Value) -> None:
+        self._builder.store(self._lines.lanes.multiply_add(a, b, self._builder.load(total)), total)
 
     def _row(self, row: int) -> ir.Value:
         if self._list is None:
@@ -247,6 +286,7 @@ _wide_tile = _tile(WIDE_ROWS, PANEL_BYTES // LINE)
 _low_tile = _tile(_LOW_ROWS, PANEL_BYTES // LINE)
 _double_tile = _tile(_TALL_ROWS, 2)
 _single_tile = _tile(_TALL_ROWS, 1)
+_paired_tile = _tile(_TALL_ROWS, 1, _Kind.PAIRED)
 _partial_tile = _tile(_TALL_ROWS, 1, _Kind.PARTIAL)
 skipping_tile = _tile(WIDE_ROWS, PANEL_BYTES // LINE, _Kind.SKIPPING)
 
@@ -257,9 +297,10 @@ def product(
 ) -> None:
     """Compute `left @ right`, where `left` is [rows, depth], and the rows of `right` are `row_bytes` long.
 
-    Each entry is summed in the order of the depth, whichever tile it falls in. This is no inline helper, so that its
-    many tiles are compiled once.
+    The order in which an entry is summed does not depend on its row. This is no inline helper, so that its many tiles
+    are compiled once.
     """
+    has_pairs = left.column_stride == like.itemsize and depth % 2 == 0 and depth >= _LEAST_PAIRED_DEPTH
     offset = 0
     while offset < row_bytes:
         rest = row_bytes - offset
@@ -276,6 +317,8 @@ def product(
                 _low_tile(like, part, band, panel, depth, last_row, 0)
             elif rest >= 2 * LINE:
                 _double_tile(like, part, band, panel, depth, last_row, 0)
+            elif rest >= LINE and has_pairs:
+                _paired_tile(like, part, band, panel, depth, last_row, 0)
             elif rest >= LINE:
                 _single_tile(like, part, band, panel, depth, last_row, 0)
             else:
