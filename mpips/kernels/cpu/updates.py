@@ -4,8 +4,10 @@ An optimizer takes the weights `w`, their gradient `g`, the `UpdateNumbers` in t
 """
 
 import numpy as np
+from llvmlite import ir
 
 from mpips.kernels.jit import kernel
+from mpips.kernels.memory import Lanes, address_of, rowwise
 
 ADAGRAD_EPSILON = 1e-10
 ADAM_EPSILON = 1e-8
@@ -32,14 +34,22 @@ def sgd(w: np.ndarray, g: np.ndarray, numbers: np.ndarray) -> None:
         w[i] -= lr * gradient
 
 
+@rowwise(addresses=3, lane_counts=(16, 1))
+def _adagrad(
+    v: Lanes, w: ir.Value, g: ir.Value, squares: ir.Value, lr: ir.Value, scale: ir.Value, l2: ir.Value
+) -> None:
+    weights = v.load(w)
+    gradient = v.add(v.mul(scale, v.load(g)), v.mul(l2, weights))
+    square = v.add(v.load(squares), v.mul(gradient, gradient))
+    v.store(squares, square)
+    step = v.div(v.mul(lr, gradient), v.add(v.sqrt(square), v.constant(ADAGRAD_EPSILON)))
+    v.store(w, v.sub(weights, step))
+
+
 @kernel
 def adagrad(w: np.ndarray, g: np.ndarray, numbers: np.ndarray, squares: np.ndarray) -> None:
     lr, scale, l2, _ = numbers
-    eps = w.dtype.type(ADAGRAD_EPSILON)
-    for i in range(len(w)):
-        gradient = scale * g[i] + l2 * w[i]
-        squares[i] += gradient * gradient
-        w[i] -= lr * gradient / (np.sqrt(squares[i]) + eps)
+    _adagrad(w, len(w), (address_of(w), address_of(g), address_of(squares)), (lr, scale, l2))
 
 
 @kernel
