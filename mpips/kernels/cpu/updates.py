@@ -38,6 +38,7 @@ def sgd(w: np.ndarray, g: np.ndarray, numbers: np.ndarray) -> None:
 def _adagrad(
     v: Lanes, w: ir.Value, g: ir.Value, squares: ir.Value, lr: ir.Value, scale: ir.Value, l2: ir.Value
 ) -> None:
+    """LLVM would take half vectors. Intel's AVX-512 units then doze off in each step, and are slow to wake."""
     weights = v.load(w)
     gradient = v.add(v.mul(scale, v.load(g)), v.mul(l2, weights))
     square = v.add(v.load(squares), v.mul(gradient, gradient))

@@ -80,7 +80,7 @@ def by_tiles(
 
 
 def _weights_gradient(threads: Threads, x: np.ndarray, g: np.ndarray, out: np.ndarray, plain: Call) -> Call:
-    """Bind `x.T @ g`. It skips the zeros of `g` if there are enough, and has the bits of `plain` either way."""
+    """Bind `x.T @ g`. It skips the zeros of `g` if there are enough, and otherwise calls `plain`."""
     units = g.shape[1]
 
     def multiply(start: int, stop: int) -> bool:

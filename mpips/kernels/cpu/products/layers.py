@@ -36,7 +36,10 @@ _RIGHT_BYTES = 448 * 1024
 """For a block of the right factor, which must stay in the second cache."""
 _MOST_LIVE_SHARE = 0.85
 """With fewer zeros, finding them costs more than it saves."""
-SCRATCH_BYTES = _RIGHT_BYTES + skipping.LIST_BYTES * _BLOCK_ROWS // WIDE_ROWS
+_LISTS_BYTES = skipping.LIST_BYTES * _BLOCK_ROWS // WIDE_ROWS
+_LEFT_BYTES = _MOST_TRANSPOSED_DEPTH * _BLOCK_ROWS * np.dtype(np.float64).itemsize
+"""For a block of a transposed left factor. It lies where any other left factor has its lists."""
+SCRATCH_BYTES = _RIGHT_BYTES + max(_LISTS_BYTES, _LEFT_BYTES)
 
 
 @kernel
