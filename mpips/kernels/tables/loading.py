@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpips.kernels.jit import kernel
+from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import copy_row, fill_row
 from mpips.kernels.pointers import pointer
 from mpips.kernels.tables.hash_table import add_page
@@ -42,7 +42,6 @@ def append(
     """
     table = tables[table_number]
     mask = np.uint64(len(index) - 1)
-    item_bytes = initial_state.itemsize
     row_bytes = table.row_bytes
     while first < len(ids):
         if table.next_slot % PAGE_ROWS == 0:
@@ -55,29 +54,33 @@ def append(
         table.rows += count
         pages[first_slot >> PAGE_BITS].rows += count
 
+        # One loop does both, so that copying a row fills the wait for the index.
         page_ids = pointer(np.uint64, id_address(pages, first_slot))
+        first_row = row_address(pages, first_slot, row_bytes)
         for row in range(count):
-            prefetch_cell(index, hash_of(tables, ids[min(first + row + AHEAD, len(ids) - 1)], table_number))
-            page_ids[row] = ids[first + row]
-            out_slots[first + row] = first_slot + row
-            code = hash_of(tables, page_ids[row], table_number)
+            number = first + row
+            prefetch_cell(index, hash_of(tables, ids[min(number + AHEAD, len(ids) - 1)], table_number))
+            _fill(first_row + row * row_bytes, row_bytes, fields, number, initial_state)
+            page_ids[row] = ids[number]
+            out_slots[number] = first_slot + row
+            code = hash_of(tables, ids[number], table_number)
             cell = code & mask
             while index[cell]:
                 cell = (cell + np.uint64(1)) & mask
             index[cell] = cell_content(code, first_slot + row)
-
-        first_row = row_address(pages, first_slot, row_bytes)
-        offset = 0
-        for field in range(len(fields)):
-            width = fields[field, _WIDTH]
-            field_bytes = width * item_bytes
-            source = fields[field, _ADDRESS] + first * field_bytes
-            for row in range(count):
-                copy_row(initial_state, width, (first_row + row * row_bytes + offset, source + row * field_bytes), ())
-            offset += field_bytes
-        if offset < row_bytes:
-            state_width = (row_bytes - offset) // item_bytes
-            for row in range(count):
-                fill_row(initial_state, state_width, (first_row + row * row_bytes + offset,), (initial_state[0],))
         first += count
     return first, 0
+
+
+@inline
+def _fill(row: int, row_bytes: int, fields: np.ndarray, number: int, initial_state: np.ndarray) -> None:
+    """Write line `number` of each field to the address `row`, and then the optimizer's initial state."""
+    item_bytes = initial_state.itemsize
+    offset = 0
+    for field in range(len(fields)):
+        width = fields[field, _WIDTH]
+        field_bytes = width * item_bytes
+        copy_row(initial_state, width, (row + offset, fields[field, _ADDRESS] + number * field_bytes), ())
+        offset += field_bytes
+    if offset < row_bytes:
+        fill_row(initial_state, (row_bytes - offset) // item_bytes, (row + offset,), (initial_state[0],))
