@@ -343,7 +343,7 @@ def adagrad_row(
     g = v.load(gradient)
     square = v.add(v.load(squares), v.mul(g, g))
     v.store(squares, square)
-    _descend(v, weights, g, square, lr, eps)
+    descend(v, weights, g, square, lr, eps)
 
 
 @rowwise(addresses=4)
@@ -366,10 +366,10 @@ def adam_row(
     square = v.add(square, v.mul(v.sub(v.mul(g, g), square), square_rate))
     v.store(means, mean)
     v.store(squares, square)
-    _descend(v, weights, mean, square, lr, eps)
+    descend(v, weights, mean, square, lr, eps)
 
 
-def _descend(v: Lanes, weights: ir.Value, slope: ir.Value, square: ir.Value, lr: ir.Value, eps: ir.Value) -> None:
+def descend(v: Lanes, weights: ir.Value, slope: ir.Value, square: ir.Value, lr: ir.Value, eps: ir.Value) -> None:
     """Compute weights -= lr * slope / (sqrt(square) + eps)."""
     before = v.load(weights)
     step = v.div(v.mul(lr, slope), v.add(v.sqrt(square), eps))

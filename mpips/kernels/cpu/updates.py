@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from mpips.kernels.jit import kernel
-from mpips.kernels.memory import Lanes, address_of, rowwise
+from mpips.kernels.memory import Lanes, address_of, descend, rowwise
 
 ADAGRAD_EPSILON = 1e-10
 ADAM_EPSILON = 1e-8
@@ -39,12 +39,10 @@ def _adagrad(
     v: Lanes, w: ir.Value, g: ir.Value, squares: ir.Value, lr: ir.Value, scale: ir.Value, l2: ir.Value
 ) -> None:
     """LLVM would take half vectors. Intel's AVX-512 units then doze off in each step, and are slow to wake."""
-    weights = v.load(w)
-    gradient = v.add(v.mul(scale, v.load(g)), v.mul(l2, weights))
+    gradient = v.add(v.mul(scale, v.load(g)), v.mul(l2, v.load(w)))
     square = v.add(v.load(squares), v.mul(gradient, gradient))
     v.store(squares, square)
-    step = v.div(v.mul(lr, gradient), v.add(v.sqrt(square), v.constant(ADAGRAD_EPSILON)))
-    v.store(w, v.sub(weights, step))
+    descend(v, w, gradient, square, lr, v.constant(ADAGRAD_EPSILON))
 
 
 @kernel
