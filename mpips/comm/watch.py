@@ -89,9 +89,9 @@ class Watch:
         self.waited = waited
 
     def nudge(self) -> None:
-        """Poke, but not at every call. This is for between ops, many of which take less time than a poke."""
+        """Poke, unless a nudge has just done so and no action is deferred. Many ops take less time than a poke."""
         now = time.perf_counter()
-        if now > self._next_nudge:
+        if now > self._next_nudge or self._deferred:
             self._next_nudge = now + _SECONDS_BETWEEN_NUDGES
             self.poke()
 

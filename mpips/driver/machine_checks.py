@@ -13,6 +13,7 @@ from mpips.errors import RunError
 from mpips.kernels.cpu import products
 from mpips.kernels.cpu.products import mkl
 from mpips.kernels.gpu.discovery import gpu_names
+from mpips.kernels.processor import is_intel
 from mpips.launch import mpiexec
 from mpips.runtime import cores
 
@@ -60,7 +61,7 @@ def threads() -> str:
 def blas() -> str:
     thread_count = _threads_of_lone_rank()
     text = products.describe(thread_count)
-    if not products.tiles_take_large_products(thread_count) and mkl.is_intel() and not mkl.chosen():
+    if not products.tiles_take_large_products(thread_count) and is_intel() and not mkl.chosen():
         text += "; MKL may be faster on this processor: pip install 'mpips[mkl]'"
     return text
 

@@ -107,6 +107,9 @@ class Device(Protocol):
     def read_later(self, source: DeviceArray) -> Reading:
         """Copy a few float64 to the host, as the work so far leaves them. They set out at the next `flush`."""
 
+    def keep_awake(self) -> None:
+        """Called between instructions, for a device that would be slow to get back to work after a pause."""
+
     def flush(self) -> None:
         """Start the work so far. A device may hold work back until then, to start much of it at once."""
 

@@ -18,6 +18,7 @@ from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
 from mpips.kernels import compiled_files
+from mpips.kernels.processor import processor_digest
 
 T = TypeVar("T")
 Compiled = Any
@@ -62,7 +63,7 @@ def cache_folder() -> Path | None:
     The cache notices a change to a kernel's own file only, so the folder's name carries a digest of all helpers.
     Each kind of processor has a folder of its own.
     """
-    name = f"kernels-{helpers_digest(_PACKAGE)}-{compiled_files.processor_digest()}"
+    name = f"kernels-{helpers_digest(_PACKAGE)}-{processor_digest()}"
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     if chosen and _make_writable(Path(chosen, name)):
         return Path(chosen, name)

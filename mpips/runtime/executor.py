@@ -44,7 +44,8 @@ class Executor:
                     current_step = step - instruction.ahead
                     self._device.flush()
                 self._handlers[lane][index](steps[step])
-                watch.poke()
+                self._device.keep_awake()
+                watch.nudge()
                 if trace:
                     trace.add(instruction, steps[step].number, start, watch.waited - waited_before)
                     start = time.perf_counter()

@@ -15,7 +15,8 @@ import pytest
 from numba.extending import is_jitted
 
 import mpips
-from mpips.kernels import compiled_files, jit
+from mpips.kernels import jit
+from mpips.kernels.processor import processor_digest
 from tests.support import shell
 
 PACKAGE = Path(mpips.__file__).parent
@@ -33,7 +34,7 @@ def find_folder(tmp_path, monkeypatch):
 def test_each_place_that_cannot_be_written_gives_way_to_the_next(find_folder, tmp_path):
     for place in ("chosen", "user/mpips", f"mpips-{os.getuid()}"):
         folder = find_folder()
-        assert folder == tmp_path / place / f"kernels-{jit.helpers_digest(PACKAGE)}-{compiled_files.processor_digest()}"
+        assert folder == tmp_path / place / f"kernels-{jit.helpers_digest(PACKAGE)}-{processor_digest()}"
         assert folder.parent.stat().st_mode & 0o777 == 0o700
         folder.rmdir()
         folder.touch()

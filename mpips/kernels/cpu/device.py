@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from mpips.kernels.binding import each_followed_by
+from mpips.kernels.binding import each_followed_by, in_turn
 from mpips.kernels.cpu import updates
 from mpips.kernels.cpu.binders import binders
+from mpips.kernels.cpu.vector_units import VectorUnits
 from mpips.kernels.device import BoundOp, Call, Stream, UpdateNumbers
 from mpips.kernels.ragged import Ragged, aligned_zeros
 from mpips.kernels.tables.optimizers import CLIP_EPSILON
 from mpips.kernels.threads import Threads
 
 _OPTIMIZERS = {"sgd": updates.sgd, "adagrad": updates.adagrad, "adam": updates.adam}
+_PRODUCTS = {"dot", "linear", "field_dot", "field_dot_grad"}
 
 
 class _CallingThread:
@@ -43,10 +45,14 @@ class Cpu:
     def __init__(self, seed: int, threads: int = 1) -> None:
         self.stream: Stream = _CallingThread()
         self.binders = binders(seed, Threads(threads))
+        self._vector_units = VectorUnits()
 
     def bind_phase(self, ops: Sequence[BoundOp], stream: Stream, between_ops: Call) -> Call:
         calls = [self.bind(op.kind, op.operands, op.attrs) for op in ops]
-        return each_followed_by(calls, between_ops)
+        phase = each_followed_by(calls, between_ops)
+        if any(op.kind in _PRODUCTS for op in ops):
+            return in_turn(phase, self._vector_units.note_work)
+        return phase
 
     def bind(self, kind: str, operands: Sequence[np.ndarray | Ragged], attrs: Mapping[str, object]) -> Call:
         """Return a call that runs one op."""
@@ -90,6 +96,9 @@ class Cpu:
 
     def read_later(self, source: np.ndarray) -> _Copy:
         return _Copy(source)
+
+    def keep_awake(self) -> None:
+        self._vector_units.keep_awake()
 
     def flush(self) -> None:
         """No work is ever held back."""

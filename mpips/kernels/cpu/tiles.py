@@ -13,9 +13,9 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from mpips.kernels.compiled_files import has_large_registers
 from mpips.kernels.jit import Compiled, inline, kernel
-from mpips.kernels.memory import Definition, Lanes, copy_row
+from mpips.kernels.memory import Definition, Lanes, address_of, copy_row
+from mpips.kernels.processor import has_large_registers
 
 LINE = 64
 """In bytes: a cache line, and the width of a vector."""
@@ -25,6 +25,8 @@ WIDE_ROWS = 6
 _LOW_ROWS = 4
 _TALL_ROWS = 8
 _LEAST_PAIRED_DEPTH = 16
+_IDLE_DEPTH = 64
+"""Intel's cores take no notice of a few multiplications."""
 _ROWS_IN_SMALL_REGISTERS = 6
 """Without AVX-512, the registers hold the sums of only six lines: one line each of so many rows."""
 
@@ -325,6 +327,13 @@ def product(
                 _partial_tile(like, part, band, panel, depth, last_row, rest)
             row += height
         offset += _tile_bytes(rest)
+
+
+@kernel
+def idle_product(zeros: np.ndarray) -> None:
+    """Compute one wide tile, only to use the vector units. `zeros` has PANEL_BYTES, and stands for every matrix."""
+    matrix = Matrix(address_of(zeros), 0)
+    _wide_tile(zeros, plainly(matrix), Strided(matrix.address, 0, 0), matrix, _IDLE_DEPTH, WIDE_ROWS - 1, 0)
 
 
 @inline

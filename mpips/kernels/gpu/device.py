@@ -229,6 +229,9 @@ class Gpu:
 
     # Order.
 
+    def keep_awake(self) -> None:
+        """A GPU needs no such help."""
+
     def flush(self) -> None:
         self.stream.flush()
 

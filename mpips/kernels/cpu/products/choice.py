@@ -6,10 +6,10 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from mpips.kernels.binding import in_turn, matrix
-from mpips.kernels.compiled_files import has_large_registers
 from mpips.kernels.cpu import dense
 from mpips.kernels.cpu.products import layers, mkl, skipping
 from mpips.kernels.device import Call
+from mpips.kernels.processor import has_large_registers
 from mpips.kernels.threads import Threads
 
 _MOST_SMALL_WEIGHTS = 32768

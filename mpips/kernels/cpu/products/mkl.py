@@ -15,8 +15,9 @@ from typing import cast
 
 import numpy as np
 
+from mpips.kernels.processor import is_intel
+
 _FILES = "libmkl_rt.so*"
-_INTEL = "GenuineIntel"
 
 # From mkl_service.h and mkl_cblas.h.
 _SEQUENTIAL_LAYER = 1
@@ -96,15 +97,6 @@ def installed() -> Mkl | None:
         except (OSError, AttributeError):  # It may be for another architecture, or too old to have a function.
             continue
     return None
-
-
-def is_intel() -> bool:
-    try:
-        with Path("/proc/cpuinfo").open() as lines:
-            vendor = next((line for line in lines if line.startswith("vendor_id")), "")
-    except OSError:
-        return False
-    return _INTEL in vendor
 
 
 def _candidates() -> Iterator[Path]:
