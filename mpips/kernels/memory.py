@@ -98,18 +98,18 @@ class Lanes:
     def __init__(self, builder: ir.IRBuilder, number_type: ir.Type, lanes: int) -> None:
         self.builder = builder
         self._type = ir.VectorType(number_type, lanes)
-        bits = 32 if isinstance(number_type, ir.FloatType) else 64
-        self._suffix = f"v{lanes}f{bits}"
+        self._bits = 32 if isinstance(number_type, ir.FloatType) else 64
+        self._suffix = f"v{lanes}f{self._bits}"
         self.add = builder.fadd
         self.sub = builder.fsub
         self.mul = builder.fmul
         self.div = builder.fdiv
 
     def spread(self, scalar: ir.Value) -> ir.Value:
-        """Return a vector that has `scalar` in every lane."""
-        in_first_lane = self.builder.insert_element(self._type(ir.Undefined), scalar, _INT32(0))
-        all_from_first_lane = ir.VectorType(_INT32, self._type.count)(None)
-        return self.builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first_lane)
+        """Return a vector that has `scalar`, of any type, in every lane."""
+        vector_type = ir.VectorType(scalar.type, self._type.count)
+        in_first_lane = self.builder.insert_element(vector_type(ir.Undefined), scalar, _INT32(0))
+        return self._shuffled(in_first_lane, in_first_lane, [0] * vector_type.count)
 
     def load_spread(self, address: ir.Value) -> ir.Value:
         """Return a vector that has the number at `address` in every lane."""
@@ -119,14 +119,12 @@ class Lanes:
         """Return a vector that repeats the two numbers at `address`."""
         pair_type = ir.VectorType(self._type.element, 2)
         pair = self.builder.load(self.builder.inttoptr(address, pair_type.as_pointer()), align=_ALIGNMENT_BYTES)
-        lanes = self._type.count
-        return self.builder.shuffle_vector(pair, pair, ir.VectorType(_INT32, lanes)([0, 1] * (lanes // 2)))
+        return self._shuffled(pair, pair, [0, 1] * (self._type.count // 2))
 
     def first(self, count: ir.Value) -> ir.Value:
         """Return the mask of the first `count` lanes."""
         numbers = ir.VectorType(_INT32, self._type.count)
-        in_first_lane = self.builder.insert_element(numbers(None), self.builder.trunc(count, _INT32), _INT32(0))
-        counts = self.builder.shuffle_vector(in_first_lane, in_first_lane, numbers(None))
+        counts = self.spread(self.builder.trunc(count, _INT32))
         return self.builder.icmp_signed("<", numbers(list(range(numbers.count))), counts)
 
     def load(self, address: ir.Value, mask: ir.Value | None = None) -> ir.Value:
@@ -144,22 +142,30 @@ class Lanes:
         arguments = [vector, self._pointer(address), _INT32(_ALIGNMENT_BYTES), mask]
         self._call_named(f"llvm.masked.store.{self._suffix}.p0", ir.VoidType(), arguments)
 
-    def interleaved(self, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """Return both halves of a[0], b[0], a[1], b[1] and so on."""
+    def interleaved(self, a: ir.Value, b: ir.Value, part: int) -> tuple[ir.Value, ir.Value]:
+        """Return both halves of a[0], b[0], a[1], b[1] and so on. Each `part` lanes count as a vector of their own."""
         lanes = self._type.count
-        picks = ir.VectorType(_INT32, lanes)
-        order = [lane + side for lane in range(lanes) for side in (0, lanes)]
-        lower = self.builder.shuffle_vector(a, b, picks(order[:lanes]))
-        upper = self.builder.shuffle_vector(a, b, picks(order[lanes:]))
-        return lower, upper
+        lower = []
+        for start in range(0, lanes, part):
+            for lane in range(start, start + part // 2):
+                lower += [lane, lanes + lane]
+        upper = [lane + part // 2 for lane in lower]
+        return self._shuffled(a, b, lower), self._shuffled(a, b, upper)
 
-    def sums_of_pairs(self, lower: ir.Value, upper: ir.Value) -> ir.Value:
-        """Return a + b, given `interleaved(a, b)`."""
+    def sums_of_pairs(self, lower: ir.Value, upper: ir.Value, part: int) -> ir.Value:
+        """Return a + b, given `interleaved(a, b, part)`."""
         lanes = self._type.count
-        picks = ir.VectorType(_INT32, lanes)
-        a = self.builder.shuffle_vector(lower, upper, picks(list(range(0, 2 * lanes, 2))))
-        b = self.builder.shuffle_vector(lower, upper, picks(list(range(1, 2 * lanes, 2))))
-        return self.add(a, b)
+        of_a = []
+        for start in range(0, lanes, part):
+            evens = range(start, start + part, 2)
+            of_a += evens
+            of_a += [lanes + lane for lane in evens]
+        of_b = [lane + 1 for lane in of_a]
+        return self.add(self._shuffled(lower, upper, of_a), self._shuffled(lower, upper, of_b))
+
+    def _shuffled(self, a: ir.Value, b: ir.Value, lanes: list[int]) -> ir.Value:
+        """Return these lanes of both vectors, where those of `b` are counted on from those of `a`."""
+        return self.builder.shuffle_vector(a, b, ir.VectorType(_INT32, len(lanes))(lanes))
 
     def constant(self, number: float) -> ir.Value:
         return self._type([self._type.element(float(number))] * self._type.count)
@@ -169,15 +175,22 @@ class Lanes:
         lanes = self._type.count
         while lanes > 1:
             lanes //= 2
-            picks = ir.VectorType(_INT32, lanes)
-            lower = self.builder.shuffle_vector(vector, vector, picks(list(range(lanes))))
-            upper = self.builder.shuffle_vector(vector, vector, picks(list(range(lanes, 2 * lanes))))
+            lower = self._shuffled(vector, vector, list(range(lanes)))
+            upper = self._shuffled(vector, vector, list(range(lanes, 2 * lanes)))
             vector = self.add(lower, upper)
         return self.builder.extract_element(vector, _INT32(0))
 
     def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Return the larger in each lane, or `a` where either is NaN."""
         return self.builder.select(self.builder.fcmp_ordered(">", b, a), b, a)
+
+    def kept_if(self, condition: ir.Value, vector: ir.Value) -> ir.Value:
+        """Return `vector`, or else zeros. Empty assembly hides the condition, or LLVM would branch on it."""
+        builder = self.builder
+        word = ir.IntType(self._bits)
+        mask = builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [builder.sext(condition, word)], False)
+        masks = self.spread(mask)
+        return builder.bitcast(builder.and_(builder.bitcast(vector, masks.type), masks), self._type)
 
     def with_sign_of(self, vector: ir.Value, signs: ir.Value) -> ir.Value:
         return self._call("copysign", vector, signs)

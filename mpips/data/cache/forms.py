@@ -10,6 +10,7 @@ import numpy as np
 
 from mpips.data.columns.layout import WORD_BYTES
 from mpips.kernels.digits import DIGITS, EACH_BYTE, decimal_digits, decimal_value
+from mpips.kernels.hints import prefer_wide_vectors
 from mpips.kernels.jit import inline, kernel
 from mpips.kernels.memory import address_of
 from mpips.kernels.pointers import pointer
@@ -141,6 +142,7 @@ def _pack_run(form: int, words: int, source: int, target: int) -> None:
 
 @inline
 def _unpack_run(form: int, words: int, source: int, target: int) -> None:
+    prefer_wide_vectors()
     ids = pointer(np.uint64, target)
     numbers = pointer(np.float64, target)
     if form == HEX:

@@ -9,7 +9,7 @@ spread out by row. Both passes take one panel of the layer's units at a time, wh
 
 import numpy as np
 
-from mpips.kernels.cpu.picks import Picks, add_picks, add_rows_to_picks, adjacent_picks
+from mpips.kernels.cpu.picks import Picks, add_picks, adjacent_picks, sum_rows_by_pick
 from mpips.kernels.cpu.tiles import (
     LINE,
     Matrix,
@@ -23,13 +23,14 @@ from mpips.kernels.cpu.tiles import (
     transpose,
     whole_lines,
 )
+from mpips.kernels.hints import choose
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import address_of, copy_row, fill_row
+from mpips.kernels.memory import address_of, copy_row
 
 _MOST_DISTINCT_SHARE = 0.6
 """With more distinct embeddings for each use, a plain product is faster."""
 PANEL_UNITS = 64
-_GROUP_PRODUCTS = 2048
+_GROUP_PRODUCTS = 1024
 _GROUP_FIELDS = 13
 """The products of a group of fields are added up in one pass. They must stay in the second cache until then."""
 _BLOCK_EMBEDDINGS = 96
@@ -69,11 +70,10 @@ def by_field(
         for row in range(len(row_offsets)):
             row_offset = row_offsets[row, field]
             cell = np.uint32(row_offset >> shift)  # Numba tests a signed index for being negative.
-            # Whether a row is new cannot be predicted, so this is arithmetic, with no branch. The next entry
-            # of `origins` is always written, and is kept only if the row is new.
-            number = seen[cell]
-            is_new = int(number < first)
-            number += (count - number) & -is_new
+            # Whether a row is new cannot be predicted, so there is no branch on that. The next entry of `origins`
+            # is always written, and is kept only if the row is new.
+            is_new = seen[cell] < first
+            number = choose(is_new, count, seen[cell])
             seen[cell] = number
             inverse[field, row] = number
             origins[np.uint32(count)] = row_offset
@@ -177,9 +177,9 @@ def field_dot_grad(
             first = starts[field]
             last = starts[field + 1]
             by_number = corner(sums, -first, 0)
-            fill_row(g, (last - first) * stride // size, (sums.address,), (0.0,))
             picks = adjacent_picks(address_of(inverse), field * rows, (field + 1) * rows, stride)
-            add_rows_to_picks(g, columns, (by_number.address, g_panel.address), (picks, (g_panel.row_stride,)))
+            layout = (g_panel.row_stride, np.int64(first))
+            sum_rows_by_pick(g, columns, (by_number.address, g_panel.address), (picks, layout))
 
             weights_offset = (field * width * units + column) * size
             transpose(w, transposed, Matrix(address_of(w) + weights_offset, units * size), width, columns)

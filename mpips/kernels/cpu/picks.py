@@ -111,7 +111,19 @@ def sum_squared_picks_grad(v: Lanes, totals: ir.Value, g: ir.Value, rows: ir.Val
 
 
 @rowwise(addresses=2, lane_counts=_LANE_COUNTS)
-def add_rows_to_picks(v: Lanes, totals: ir.Value, rows: ir.Value, picks: ir.Value, row_stride: ir.Value) -> None:
-    """Add each of `rows` to the row of `totals` that is picked in its place. `row_stride` is a tuple of one."""
-    (stride,) = cgutils.unpack_tuple(v.builder, row_stride)
-    _add_to_each(v, totals, picks, lambda place, _: v.load(_stepped(v, rows, place, stride)))
+def sum_rows_by_pick(v: Lanes, totals: ir.Value, rows: ir.Value, picks: ir.Value, layout: ir.Value) -> None:
+    """Write the sum of all `rows` that have the same pick to the row of `totals` that is picked.
+
+    `layout` is the stride of `rows`, and the first pick. The picks must be numbered in order of first appearance. That
+    tells when a sum begins, so `totals` need not be cleared.
+    """
+    builder = v.builder
+    stride, first_pick = cgutils.unpack_tuple(builder, layout)
+    *_, scale = cgutils.unpack_tuple(builder, picks)
+    next_new = cgutils.alloca_once_value(builder, builder.mul(first_pick, scale))
+    with _each(v, picks) as (place, distance):
+        has_begun = builder.icmp_signed("<", distance, builder.load(next_new))
+        builder.store(builder.select(has_begun, builder.load(next_new), builder.add(distance, scale)), next_new)
+        target = builder.add(totals, distance)
+        so_far = v.kept_if(has_begun, v.load(target))
+        v.store(target, v.add(so_far, v.load(_stepped(v, rows, place, stride))))

@@ -25,6 +25,8 @@ WIDE_ROWS = 6
 _LOW_ROWS = 4
 _TALL_ROWS = 8
 _LEAST_PAIRED_DEPTH = 16
+_PARTS_OF_LINE = 4
+"""A shuffle that stays within each of so many parts needs no vector of lane numbers."""
 _IDLE_DEPTH = 64
 """Intel's cores take no notice of a few multiplications."""
 _ROWS_IN_SMALL_REGISTERS = 6
@@ -108,14 +110,14 @@ class _Lines:
         self._builder = builder
         self._last_row = last_row
         self._int64 = last_row.type
-        self._item_bytes = dtype.bitwidth // 8
-        self.count = LINE // self._item_bytes
+        self.item_bytes = dtype.bitwidth // 8
+        self.count = LINE // self.item_bytes
         """The numbers in a line."""
         self.lanes = Lanes(builder, context.get_value_type(dtype), self.count)
 
     def mask(self, size: ir.Value) -> ir.Value:
         """Return the mask of a line's first `size` bytes."""
-        return self.lanes.first(self._builder.sdiv(size, self._int64(self._item_bytes)))
+        return self.lanes.first(self._builder.sdiv(size, self._int64(self.item_bytes)))
 
     def clamp(self, row: int) -> ir.Value:
         is_past_the_end = self._builder.icmp_signed("<", self._last_row, self._int64(row))
@@ -218,19 +220,21 @@ class _TileEmitter:
         builder = self._builder
         lanes = self._lines.lanes
         number = self._depth.type
+        part = self._lines.count // _PARTS_OF_LINE
+        left = self._left._replace(column_stride=number(self._lines.item_bytes))  # A constant frees two registers.
         halves = {row: [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in range(2)] for row in rows}
         with cgutils.for_range_slice(builder, number(0), self._depth, number(2)) as (level, _):
             even = lanes.load(self._lines.address(self._right, level, 0))
             odd = lanes.load(self._lines.address(self._right, builder.add(level, number(1)), 0))
-            vectors = lanes.interleaved(even, odd)
+            vectors = lanes.interleaved(even, odd, part)
             for row, clamped in rows.items():
-                factors = lanes.load_spread_pair(self._lines.entry_address(self._left, clamped, level))
+                factors = lanes.load_spread_pair(self._lines.entry_address(left, clamped, level))
                 for total, vector in zip(halves[row], vectors, strict=True):
                     self._add_product(total, factors, vector)
                 lanes.keep_as_written()
 
         for row, (lower, upper) in halves.items():
-            line = lanes.sums_of_pairs(builder.load(lower), builder.load(upper))
+            line = lanes.sums_of_pairs(builder.load(lower), builder.load(upper), part)
             builder.store(lanes.add(builder.load(sums[row, 0]), line), sums[row, 0])
 
     def _add_product(self, total: ir.Value, a: ir.Value, b: ir.Value) -> None:
@@ -365,7 +369,7 @@ def _transpose_square(
         half = lines.count // 2
         for _ in range(half.bit_length()):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [vector for pair in pairs for vector in lines.lanes.interleaved(*pair)]
+            vectors = [vector for pair in pairs for vector in lines.lanes.interleaved(*pair, lines.count)]
         for row, vector in enumerate(vectors):
             lines.lanes.store(lines.address(out, last_row.type(row), 0), vector)
 

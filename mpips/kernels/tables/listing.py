@@ -4,18 +4,12 @@ A field is one column of a lookup. Uses are numbered lookup by lookup, then row 
 `offsets` is `Batch.list_offsets`, which has `list_columns` entries for each row.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
 
+from mpips.kernels.hints import choose
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import Definition
 from mpips.kernels.tables.pages import Record
 from mpips.kernels.tables.routing import PADDING, cell_bits, first_cell
 
@@ -148,25 +142,11 @@ def _number(seen: _Seen, id_: np.uint64, distinct: int) -> int:
     ids[np.uint64(distinct)] = id_
     cell = first_cell(id_, bits)
     while True:
-        number = _choose(cells[cell] < first, distinct, np.int64(cells[cell]))
+        number = choose(cells[cell] < first, distinct, np.int64(cells[cell]))
         if ids[np.uint64(number)] == id_:
             cells[cell] = number
             return number
         cell = (cell + np.uint64(1)) & np.uint64(len(cells) - 1)
-
-
-@intrinsic
-def _choose(_: object, condition: types.Boolean, if_true: types.Integer, if_false: types.Integer) -> Definition:
-    """Return one of two numbers. LLVM would turn any other way to write this into a branch."""
-
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
-    ) -> ir.Value:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return types.int64(types.boolean, types.int64, types.int64), generate
 
 
 @inline
