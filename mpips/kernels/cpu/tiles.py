@@ -27,8 +27,7 @@ _TALL_ROWS = 8
 _LEAST_PAIRED_DEPTH = 16
 _PARTS_OF_LINE = 4
 """A shuffle that stays within each of so many parts needs no vector of lane numbers."""
-_IDLE_DEPTH = 64
-"""Intel's cores take no notice of a few multiplications."""
+_IDLE_DEPTH = 128
 _ROWS_IN_SMALL_REGISTERS = 6
 """Without AVX-512, the registers hold the sums of only six lines: one line each of so many rows."""
 
@@ -335,9 +334,14 @@ def product(
 
 @kernel
 def idle_product(zeros: np.ndarray) -> None:
-    """Compute one wide tile, only to use the vector units. `zeros` has PANEL_BYTES, and stands for every matrix."""
-    matrix = Matrix(address_of(zeros), 0)
-    _wide_tile(zeros, plainly(matrix), Strided(matrix.address, 0, 0), matrix, _IDLE_DEPTH, WIDE_ROWS - 1, 0)
+    """Compute one wide tile of `zeros`, only to use the vector units at their full rate.
+
+    Rows that were known to be the same would be computed once, which is too slow a rate for the core to notice.
+    """
+    out = Matrix(address_of(zeros), PANEL_BYTES)
+    left = Strided(out.address, PANEL_BYTES, 0)
+    right = Matrix(out.address, 0)
+    _wide_tile(zeros, plainly(out), left, right, _IDLE_DEPTH, WIDE_ROWS - 1, 0)
 
 
 @inline

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from mpips.kernels.cpu.tiles import PANEL_BYTES, idle_product
+from mpips.kernels.cpu.tiles import PANEL_BYTES, WIDE_ROWS, idle_product
 from mpips.kernels.processor import has_large_registers, is_intel
 from mpips.kernels.ragged import aligned_zeros
 
@@ -21,7 +21,7 @@ _MOST_SECONDS_WITHOUT_WORK = 1.5e-3
 
 class VectorUnits:
     def __init__(self) -> None:
-        self._zeros = aligned_zeros(PANEL_BYTES, np.uint8).view(np.float32)
+        self._zeros = aligned_zeros(WIDE_ROWS * PANEL_BYTES, np.uint8).view(np.float32)
         self._can_sleep = has_large_registers() and is_intel()
         self._worked_at = -math.inf
         self._used_at = -math.inf
