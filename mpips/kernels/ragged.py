@@ -6,18 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpips.kernels.allocation import aligned_zeros
+
 Allocator = Callable[[int, DTypeLike], np.ndarray]
 """Takes a count and a type, and returns a flat array on the host or on a device."""
-
-_CACHE_LINE_BYTES = 64
-
-
-def aligned_zeros(count: int, dtype: DTypeLike) -> np.ndarray:
-    """Return zeros that start on a cache line. Pages that are never touched take no memory."""
-    size = count * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE_BYTES
-    return raw[start : start + size].view(dtype)
 
 
 def clear(array: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mpips.kernels.ragged import aligned_zeros
+from mpips.kernels.allocation import aligned_zeros
 
 T = TypeVar("T")
 LEAST_ROWS = 4096
@@ -39,6 +39,8 @@ class Threads:
 
         An item is as much work as `rows_each` rows. No call may write what another call touches.
         """
+        if self.count == 1:
+            return [work(0, count)]
         parts = min(self.count, count, int(count * rows_each) // LEAST_ROWS)
         if parts < 2:
             return [work(0, count)]

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from mpips.errors import RunError
+from mpips.kernels.allocation import HUGE_PAGE_BYTES, zero_bytes
 from mpips.kernels.tables import columns, eviction, hash_table, loading, pages
 from mpips.params.store import FoundIds
 from mpips.schema import BUCKETS
 
 _SEGMENT_BYTES = 32 << 20
-_HUGE_PAGE_BYTES = 2 << 20
-"""A segment that lies within whole huge pages takes 16 page faults, and any other over 500."""
 _FIRST_CELLS = 1024
 _FIRST_PAGES = 64
 _MOST_LOAD = 0.6
@@ -147,7 +146,8 @@ class Storage:
             self.pages = np.concatenate([self.pages, np.zeros(more, pages.PAGE)])
         if arena["next"] + page_bytes > arena["end"]:
             size = max(1, _SEGMENT_BYTES // page_bytes) * page_bytes
-            segment = np.zeros(size + 2 * _HUGE_PAGE_BYTES, np.uint8)  # What is never touched takes no memory.
+            # A segment that lies within whole huge pages takes 16 page faults, and any other over 500.
+            segment = zero_bytes(size + HUGE_PAGE_BYTES, HUGE_PAGE_BYTES)
             self._segments.append(segment)
-            arena["next"] = segment.ctypes.data + -segment.ctypes.data % _HUGE_PAGE_BYTES
+            arena["next"] = segment.ctypes.data
             arena["end"] = arena["next"] + size

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from mpips.kernels.allocation import aligned_zeros
 from mpips.kernels.binding import each_followed_by, in_turn
 from mpips.kernels.cpu import updates
 from mpips.kernels.cpu.binders import binders
 from mpips.kernels.cpu.vector_units import VectorUnits
 from mpips.kernels.device import BoundOp, Call, Stream, UpdateNumbers
-from mpips.kernels.ragged import Ragged, aligned_zeros
+from mpips.kernels.ragged import Ragged
 from mpips.kernels.tables.optimizers import CLIP_EPSILON
 from mpips.kernels.threads import Threads
 

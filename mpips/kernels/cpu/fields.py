@@ -25,7 +25,7 @@ from mpips.kernels.cpu.tiles import (
 )
 from mpips.kernels.hints import choose
 from mpips.kernels.jit import inline, kernel
-from mpips.kernels.memory import address_of, copy_row
+from mpips.kernels.memory import address_of
 
 _MOST_DISTINCT_SHARE = 0.6
 """With more distinct embeddings for each use, a plain product is faster."""
@@ -45,21 +45,19 @@ def scratch_bytes(rows: int, w: np.ndarray) -> int:
 
 
 @kernel
-def by_field(
-    rows: np.ndarray,
+def number_by_field(
     row_offsets: np.ndarray,
     width: int,
     seen: np.ndarray,
-    packed: np.ndarray,
     origins: np.ndarray,
     inverse: np.ndarray,
     starts: np.ndarray,
-) -> int:
-    """Number and pack each field's distinct table rows, field after field, and return how many there are.
+) -> tuple[int, bool]:
+    """Number each field's distinct table rows, field after field. Return their count, and whether they lie in order.
 
-    If few repeat, pack the row of each use instead, in the order of `row_offsets`, for a plain product.
-    `row_offsets` is [rows, fields]. `origins` gets each packed row's offset, and needs one entry to spare.
-    `seen` is scratch memory, with two entries for each table row that would fit into `rows`.
+    If few repeat, list the row of each use instead, in the order of `row_offsets`, for a plain product.
+    `row_offsets` is [rows, fields]. `origins` gets each listed row's offset, and needs one entry to spare.
+    `seen` is scratch memory, with two entries for each table row that would fit into the buffer of rows.
     """
     seen[:] = -1
     shift = int(np.log2(width))  # Rows are at least `width` apart, so no two share a cell of `seen`.
@@ -84,11 +82,11 @@ def by_field(
         count = row_offsets.size
         for use, row_offset in enumerate(row_offsets.flat):
             origins[use] = row_offset
-    size = rows.itemsize
+
+    lie_in_order = count > 0
     for number in range(count):
-        target = address_of(packed) + number * width * size
-        copy_row(rows, width, (target, address_of(rows) + origins[number] * size), ())
-    return count
+        lie_in_order &= origins[number] == origins[0] + number * width
+    return count, lie_in_order
 
 
 @kernel

@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 
 from mpips.entrywise.formulas import Applied, Formula, Input, Term, steps
+from mpips.kernels.allocation import aligned_zeros
 from mpips.kernels.binding import flat, in_turn
 from mpips.kernels.cpu import dense
 from mpips.kernels.device import Call
-from mpips.kernels.ragged import aligned_zeros
 
 _BLOCK_ENTRIES = 32768
 

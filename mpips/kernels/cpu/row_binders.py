@@ -134,11 +134,14 @@ def by_field(
 
     def run() -> None:
         seen.resize(2 * len(source.array) // width + 1)
-        out.resize(row_offsets.size * width)
         origins.resize(row_offsets.size + 1)
-        count = fields.by_field(source.array, row_offsets, width, seen.array, out.array, origins.array, inverse, starts)
-        out.resize(count * width)
+        count, lie_in_order = fields.number_by_field(row_offsets, width, seen.array, origins.array, inverse, starts)
         origins.resize(count)
+        if lie_in_order:  # As from a single shard, if each field has its own table.
+            start = origins.array[0]
+            out.array = source.array[start : start + count * width]
+        else:
+            rows.gather(source.array, origins.array, out.resize(count * width), width)
 
     return run
 

@@ -9,9 +9,9 @@ import time
 
 import numpy as np
 
+from mpips.kernels.allocation import aligned_zeros
 from mpips.kernels.cpu.tiles import PANEL_BYTES, WIDE_ROWS, idle_product
 from mpips.kernels.processor import has_large_registers, is_intel
-from mpips.kernels.ragged import aligned_zeros
 
 _LEAST_SECONDS_APART = 60e-6
 _SECONDS_UNTIL_ASLEEP = 670e-6

@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from mpips.kernels.cpu.products import skipping
 from mpips.kernels.cpu.tiles import (
+    LINE,
     PANEL_BYTES,
     WIDE_ROWS,
     Matrix,
@@ -74,6 +75,7 @@ def multiply(
     block_bytes = _RIGHT_BYTES // block_depth & -PANEL_BYTES
     lists = Matrix(address_of(scratch) + _RIGHT_BYTES, skipping.LIST_BYTES)
     may_skip = not transposes_a and row_bytes >= skipping.LEAST_BYTES
+    b_is_a_panel = not transposes_b and row_bytes <= PANEL_BYTES and row_bytes % LINE == 0
     for first_offset in range(0, row_bytes, block_bytes):
         offsets = range(first_offset, min(first_offset + block_bytes, row_bytes), PANEL_BYTES)
         # One block, even if it is empty, so that the output is written.
@@ -81,10 +83,14 @@ def multiply(
             levels = min(block_depth, depth - level)
             so_far = whole_out if level > 0 else whole_addend
             ends_with_relu = relu and level + levels == depth
-            for offset in offsets:
-                width = min(PANEL_BYTES, row_bytes - offset)
-                panel = _panel(scratch, (offset - first_offset) * block_depth, width)
-                _pack(b, transposes_b, level, levels, offset // size, width // size, panel)
+            if b_is_a_panel:
+                panels = address_of(b) + level * row_bytes
+            else:
+                panels = address_of(scratch)
+                for offset in offsets:
+                    width = min(PANEL_BYTES, row_bytes - offset)
+                    panel = _panel(panels, (offset - first_offset) * block_depth, width)
+                    _pack(b, transposes_b, level, levels, offset // size, width // size, panel)
 
             for row in range(start, stop, _BLOCK_ROWS):
                 rows = min(_BLOCK_ROWS, stop - row)
@@ -94,7 +100,7 @@ def multiply(
                 skips = may_skip and _list_bands(a, block, rows, levels, lists)
                 for offset in offsets:
                     width = min(PANEL_BYTES, row_bytes - offset)
-                    panel = _panel(scratch, (offset - first_offset) * block_depth, width)
+                    panel = _panel(panels, (offset - first_offset) * block_depth, width)
                     result = Result(corner(whole_out, row, offset), corner(so_far, row, offset), ends_with_relu)
                     if skips and width == PANEL_BYTES:
                         for band in range((rows + WIDE_ROWS - 1) // WIDE_ROWS):
@@ -111,8 +117,8 @@ def _even_block(depth: int, most: int) -> int:
 
 
 @inline
-def _panel(scratch: np.ndarray, offset: int, width: int) -> Matrix:
-    return Matrix(address_of(scratch) + offset, whole_lines(width))
+def _panel(panels: int, offset: int, width: int) -> Matrix:
+    return Matrix(panels + offset, whole_lines(width))
 
 
 @inline
