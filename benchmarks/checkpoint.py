@@ -114,17 +114,29 @@ def cached(folder: Path) -> Path:
     return path
 
 
+def claim_memory(rows: int) -> None:
+    """Fill and free more memory than the shard takes.
+
+    A virtual machine may give free memory back to its host within seconds, and such memory is several times as slow to
+    touch. Without this, whichever reader starts sooner after the last process ended would have the advantage.
+    """
+    np.ones(rows * RAW_BYTES * 4 // 3, np.uint8)
+
+
 def load(folder: Path, rows: int) -> Figures:
     warm_up(folder)
     cached(folder)
     shard = filled(0)
+    claim_memory(rows)
     figures = timed(lambda: load_shard(Checkpoint(folder), shard, _ALL, lambda: None))
     assert shard.usage()[0].rows == rows
     return figures | {"extra": (figures["peak"] - figures["before"]) * 1e6 / shard.usage()[0].bytes - 1}
 
 
 def plain_read(folder: Path, rows: int) -> Figures:
-    path, kept = cached(folder), []
+    path = cached(folder)
+    kept = []
+    claim_memory(rows)
     return timed(lambda: kept.append(np.fromfile(path, np.uint8)))
 
 

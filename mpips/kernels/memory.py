@@ -155,7 +155,7 @@ class Lanes:
     def sums_of_pairs(self, lower: ir.Value, upper: ir.Value, part: int) -> ir.Value:
         """Return a + b, given `interleaved(a, b, part)`."""
         lanes = self._type.count
-        of_a = []
+        of_a: list[int] = []
         for start in range(0, lanes, part):
             evens = range(start, start + part, 2)
             of_a += evens

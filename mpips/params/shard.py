@@ -277,17 +277,18 @@ class Shard:
         if self._changes:
             self._changes = Changes(self._storage)
         self._storage.reserve(rows)
-        for part, chunk in chunks:
-            self._insert(part, chunk)
+        with self._storage.appending() as append:
+            for part, chunk in chunks:
+                self._note_written(append(part, self._as_stored(part, chunk)))
         for part in np.flatnonzero(self._storage.evicting).tolist():
             self._storage.rebuild_queues(part)
         self.note_saved()
 
-    def _insert(self, part: int, saved: Mapping[str, np.ndarray]) -> None:
+    def _as_stored(self, part: int, saved: Mapping[str, np.ndarray]) -> Chunk:
         chunk = {}
         for name, like in self.columns(part, 0).items():
             if name in saved:  # A table that was frozen brings no optimizer state.
                 chunk[name] = np.ascontiguousarray(saved[name], like.dtype)
             elif name == "last_step":
                 chunk[name] = np.full(len(saved["ids"]), self._clock)
-        self._note_written(self._storage.append(part, chunk))
+        return chunk

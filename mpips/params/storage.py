@@ -1,8 +1,12 @@
 """The memory of a shard's rows."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +23,10 @@ _MOST_LOAD = 0.6
 """The share of the index's cells that may be in use."""
 _MOST_PAGES = 2**32 // pages.PAGE_ROWS - 1
 _METADATA_OFFSETS = {"last_step": pages.LAST_STEP, "count": pages.COUNT}
+_MOST_CHUNKS_TO_ENTER = 8
+
+Append = Callable[[int, Mapping[str, np.ndarray]], np.ndarray]
+"""Takes a table's number and a chunk of its rows, and returns their slots."""
 
 
 class Storage:
@@ -32,6 +40,8 @@ class Storage:
         self.tables = tables
         self.evicting = (tables["max_idle"] > 0) | (tables["max_rows"] > 0)
         self._initial_state = initial_state
+        self._entering: deque[Future[None]] = deque()
+        """The appended chunks that may not be in the index yet."""
         self.clear()
 
     def clear(self) -> None:
@@ -59,6 +69,7 @@ class Storage:
         """Make room in the index for this many more rows."""
         cells = (int(self.tables["rows"].sum()) + more_rows) / _MOST_LOAD
         if cells > len(self.index):
+            self._wait_until_entered(most_left=0)
             del self.index  # The new index is built from the pages, so the two never take memory together.
             self.index = np.zeros(1 << math.ceil(math.log2(cells)), np.uint64)
             self._rebuild_index()
@@ -72,7 +83,16 @@ class Storage:
                 return
             self._make_room_for_page(lacking)
 
-    def append(self, table_number: int, chunk: Mapping[str, np.ndarray]) -> np.ndarray:
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[Append]:
+        """Yield the function that adds saved rows. A second thread enters them into the index, by the block's end."""
+        with ThreadPoolExecutor(1, "mpips-index") as pool:
+            try:
+                yield partial(self._append, pool)
+            finally:
+                self._wait_until_entered(most_left=0)
+
+    def _append(self, pool: ThreadPoolExecutor, table_number: int, chunk: Mapping[str, np.ndarray]) -> np.ndarray:
         """Add rows whose ids are new and distinct, and return their slots. No row may have been evicted yet.
 
         The chunk's columns must be contiguous, and have the types and the order that a row has them in.
@@ -82,17 +102,25 @@ class Storage:
         rows = (table_number, ids, np.array(fields, np.int64).reshape(-1, 2))
         self.reserve(len(ids))
         slots = np.empty(len(ids), np.int64)
+        codes = np.empty(len(ids), np.uint64)
         done = 0
         while True:
-            arrays = (self.index, self.pages, self.tables, self._arena)
-            done, lacking = loading.append(*arrays, *rows, done, self._initial_state, slots)
+            arrays = (self.pages, self.tables, self._arena)
+            done, lacking = loading.append(*arrays, *rows, done, self._initial_state, slots, codes)
             if not lacking:
                 break
             self._make_room_for_page(lacking)
+        self._wait_until_entered(most_left=_MOST_CHUNKS_TO_ENTER - 1)
+        self._entering.append(pool.submit(loading.enter, self.index, codes, slots))
+
         row_bytes = int(self.tables["row_bytes"][table_number])
         for name in chunk.keys() & _METADATA_OFFSETS.keys():
             columns.copy_metadata(self.pages, slots, row_bytes, _METADATA_OFFSETS[name], chunk[name], True)
         return slots
+
+    def _wait_until_entered(self, most_left: int) -> None:
+        while len(self._entering) > most_left:
+            self._entering.popleft().result()
 
     def pages_of(self, table_number: int) -> np.ndarray:
         return np.flatnonzero(self._table_of_page() == table_number)
@@ -118,7 +146,7 @@ class Storage:
                 offset += values.shape[1] * values.itemsize
 
     def rebuild_queues(self, table_number: int) -> None:
-        """Fill a table's eviction queues, after `append` has given its rows their last steps."""
+        """Fill a table's eviction queues, after `appending` has given its rows their last steps."""
         row_bytes = int(self.tables["row_bytes"][table_number])
         starts, all_slots = self.by_bucket(table_number)
         for bucket, (start, stop) in enumerate(itertools.pairwise(starts.tolist())):

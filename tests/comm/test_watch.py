@@ -53,6 +53,17 @@ def test_nudges_in_quick_succession_poke_once(monkeypatch):
     assert chore.call_count == 1
 
 
+def test_every_nudge_tries_a_deferred_action(monkeypatch):
+    monkeypatch.setattr(watch_module, "_SECONDS_BETWEEN_NUDGES", 1000)
+    watch = Watch(None, Messages(None))
+    action = Mock()
+    watch.defer(Mock(side_effect=[False, True]), action)
+    watch.nudge()
+    assert not action.called
+    watch.nudge()
+    assert action.called
+
+
 def test_a_single_rank_gives_up_at_the_deadline():
     watch = Watch(None, Messages(None))
     watch.timeout = 0.01

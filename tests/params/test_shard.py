@@ -1,9 +1,12 @@
 """A shard and the store's kernels, against a dict."""
 
+import time
+
 import numpy as np
 import pytest
 
 from mpips.job.settings import SparseOptimizer
+from mpips.kernels.tables import loading
 from mpips.kernels.tables.pages import REFUSED, UNKNOWN
 from mpips.kernels.threads import LEAST_ROWS
 from mpips.params import storage
@@ -72,6 +75,22 @@ def test_rows_survive_growth_and_a_copy_through_export(grown):
     assert contents(shard) == expected
     copy = new_shard(seed=1)
     copy.restore(len(expected), ((table, chunk) for table in range(len(TABLES)) for chunk in shard.export(table)[1]), 0)
+    assert [row.tolist() for row in read(copy, list(expected), training=False)] == list(expected.values())
+
+
+def test_a_restore_whose_index_grows_meanwhile_enters_each_row_once(grown, monkeypatch):
+    shard, expected = grown
+    enter = loading.enter
+
+    def enter_late(*arrays):
+        time.sleep(0.002)
+        enter(*arrays)
+
+    monkeypatch.setattr(loading, "enter", enter_late)
+    chunks = ((table, chunk) for table in range(len(TABLES)) for chunk in shard.export(table, chunk_rows=500)[1])
+    copy = new_shard(seed=1)
+    copy.restore(0, chunks, 0)
+    assert np.count_nonzero(copy._storage.index) == len(expected)
     assert [row.tolist() for row in read(copy, list(expected), training=False)] == list(expected.values())
 
 

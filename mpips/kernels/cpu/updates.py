@@ -38,7 +38,6 @@ def sgd(w: np.ndarray, g: np.ndarray, numbers: np.ndarray) -> None:
 def _adagrad(
     v: Lanes, w: ir.Value, g: ir.Value, squares: ir.Value, lr: ir.Value, scale: ir.Value, l2: ir.Value
 ) -> None:
-    """LLVM would take half vectors. Intel's AVX-512 units then doze off in each step, and are slow to wake."""
     gradient = v.add(v.mul(scale, v.load(g)), v.mul(l2, v.load(w)))
     square = v.add(v.load(squares), v.mul(gradient, gradient))
     v.store(squares, square)

@@ -20,6 +20,7 @@ from mpips.kernels.tables.pages import (
     Record,
     address_of_slot,
     cell_content,
+    enter_new,
     evicts,
     get_word,
     hash_of,
@@ -207,7 +208,6 @@ def read(
 @kernel
 def rebuild(index: np.ndarray, pages: np.ndarray, tables: np.ndarray, arena: np.ndarray) -> None:
     """Enter every row into an empty index."""
-    mask = np.uint64(len(index) - 1)
     codes = np.empty(PAGE_ROWS, np.uint64)
     for page_number in range(arena[0].pages):
         page = pages[page_number]
@@ -216,9 +216,5 @@ def rebuild(index: np.ndarray, pages: np.ndarray, tables: np.ndarray, arena: np.
             codes[row] = hash_of(tables, id_at(pages, first_slot + row), page.table)
             prefetch_cell(index, codes[row])
         for row in range(page.rows):
-            if is_free(pages, tables[page.table], first_slot + row):
-                continue
-            cell = codes[row] & mask
-            while index[cell]:
-                cell = (cell + np.uint64(1)) & mask
-            index[cell] = cell_content(codes[row], first_slot + row)
+            if not is_free(pages, tables[page.table], first_slot + row):
+                enter_new(index, codes[row], first_slot + row)

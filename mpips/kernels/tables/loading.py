@@ -10,7 +10,7 @@ from mpips.kernels.tables.pages import (
     AHEAD,
     PAGE_BITS,
     PAGE_ROWS,
-    cell_content,
+    enter_new,
     hash_of,
     id_address,
     prefetch_cell,
@@ -24,7 +24,6 @@ _WIDTH = 1
 
 @kernel
 def append(
-    index: np.ndarray,
     pages: np.ndarray,
     tables: np.ndarray,
     arena: np.ndarray,
@@ -34,14 +33,14 @@ def append(
     first: int,
     initial_state: np.ndarray,
     out_slots: np.ndarray,
+    out_codes: np.ndarray,
 ) -> tuple[int, int]:
-    """Give the ids from number `first` on a row each. The index must have room for them all.
+    """Give the ids from number `first` on a row each, and write the slots and hashes that `enter` needs.
 
     A row starts with its line of each of `fields`. The rest of it is the optimizer's initial state, and its metadata
     is left at zero. Return the number of the first id that is left, and 0 or the bytes of a page that found no room.
     """
     table = tables[table_number]
-    mask = np.uint64(len(index) - 1)
     row_bytes = table.row_bytes
     while first < len(ids):
         if table.next_slot % PAGE_ROWS == 0:
@@ -54,22 +53,24 @@ def append(
         table.rows += count
         pages[first_slot >> PAGE_BITS].rows += count
 
-        # One loop does both, so that copying a row fills the wait for the index.
         page_ids = pointer(np.uint64, id_address(pages, first_slot))
         first_row = row_address(pages, first_slot, row_bytes)
         for row in range(count):
             number = first + row
-            prefetch_cell(index, hash_of(tables, ids[min(number + AHEAD, len(ids) - 1)], table_number))
             _fill(first_row + row * row_bytes, row_bytes, fields, number, initial_state)
             page_ids[row] = ids[number]
             out_slots[number] = first_slot + row
-            code = hash_of(tables, ids[number], table_number)
-            cell = code & mask
-            while index[cell]:
-                cell = (cell + np.uint64(1)) & mask
-            index[cell] = cell_content(code, first_slot + row)
+            out_codes[number] = hash_of(tables, ids[number], table_number)
         first += count
     return first, 0
+
+
+@kernel
+def enter(index: np.ndarray, codes: np.ndarray, slots: np.ndarray) -> None:
+    """Enter appended rows into the index, which must have room for them. This reads nothing else of the shard."""
+    for number in range(len(codes)):
+        prefetch_cell(index, codes[min(number + AHEAD, len(codes) - 1)])
+        enter_new(index, codes[number], slots[number])
 
 
 @inline

@@ -175,6 +175,16 @@ def probe(
 
 
 @inline
+def enter_new(index: np.ndarray, code: np.uint64, slot: int) -> None:
+    """Enter an id that is known not to be in the index."""
+    mask = np.uint64(len(index) - 1)
+    cell = code & mask
+    while index[cell]:
+        cell = (cell + np.uint64(1)) & mask
+    index[cell] = cell_content(code, slot)
+
+
+@inline
 def prefetch_cell(index: np.ndarray, code: np.uint64) -> None:
     cell = np.int64(code & np.uint64(len(index) - 1))
     prefetch(address_of(index) + 8 * cell)

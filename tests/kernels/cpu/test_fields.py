@@ -19,6 +19,7 @@ SELDOM_REPEATING = [(1, 5, 1, 8, 16), (50, 900, 4, 11, 70)]
 @pytest.mark.parametrize(("rows", "ids", "fields", "width", "units"), [*REPEATING, *SELDOM_REPEATING])
 def test_it_equals_a_gather_and_a_layer(monkeypatch, dtype, before, after, has_bias, rows, ids, fields, width, units):
     monkeypatch.setattr(threads, "LEAST_ROWS", 1)
+    monkeypatch.setattr(threads.Threads, "scratch", lambda _, size: np.full(size, 0xFF, np.uint8))  # All NaN.
     device = Cpu(0, threads=3)
     rng = np.random.default_rng(0)
 
@@ -60,6 +61,19 @@ def test_it_equals_a_gather_and_a_layer(monkeypatch, dtype, before, after, has_b
     np.testing.assert_array_equal(out, np.maximum(x @ w + bias, 0) if has_bias else x @ w)
     np.testing.assert_array_equal(of_w, x.T @ g)
     np.testing.assert_array_equal(of_table, expected_of_table)
+
+
+@pytest.mark.parametrize(("table_rows", "is_in_place"), [([1, 2, 3], True), ([2, 1, 3], False), ([1, 2, 4], False)])
+def test_rows_that_lie_in_order_are_not_copied(table_rows, is_in_place):
+    width = 8
+    table = np.arange(5.0 * width).reshape(5, width)
+    first, second, third = table_rows
+    used = np.array([[first, third], [second, third], [first, third], [first, third]], np.int32)
+    distinct = Ragged("float64")
+    outputs = [distinct, Ragged(np.int32), np.empty_like(used), np.empty(3, np.int32)]
+    Cpu(0).bind("by_field", [Ragged.holding(table.ravel()), used * width, *outputs], {"width": width})()
+    np.testing.assert_array_equal(distinct.array, table[table_rows].ravel())
+    assert np.shares_memory(distinct.array, table) == is_in_place
 
 
 def test_a_warm_up_loads_the_kernel_that_ids_without_repeats_need(monkeypatch):
