@@ -14,17 +14,8 @@ from tests.support import shell
 COMPUTERS = ["tiles", "numpy"]
 if (platform.system(), platform.machine()) == ("Linux", "x86_64"):  # Only there does MKL exist.
     COMPUTERS.append("mkl")
-SHAPES = [
-    (0, 3, 2),
-    (4, 0, 3),
-    (1, 1, 1),
-    (9, 1, 5),
-    (9, 33, 1),
-    (1, 7, 70),
-    (23, 13, 119),
-    (301, 530, 32),
-    (301, 530, 409),
-]
+SHAPES = [(0, 3, 2), (4, 0, 3), (1, 1, 1), (9, 1, 5), (9, 33, 1), (1, 7, 70), (23, 13, 119)]
+SHAPES += [(301, 530, 32), (301, 530, 409)]
 """Rows, inputs and units."""
 
 
