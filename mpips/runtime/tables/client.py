@@ -12,6 +12,7 @@ from mpips.runtime import tags
 from mpips.runtime.steps import Step
 from mpips.runtime.tables.lookups import Lookups, LookupUses
 from mpips.runtime.tables.router import IdRouter
+from mpips.runtime.tables.send_buffers import SendBuffers
 from mpips.runtime.tables.wire import Requests, RowLayout, Wire
 from mpips.schema import Batch
 
@@ -25,7 +26,7 @@ class RowsOfUses(NamedTuple):
 
 
 class _Fetch:
-    """One step's buffers, in use from its request until its gradients have left."""
+    """One step's buffers, in use from its request until its last backward pass."""
 
     layout: RowLayout
 
@@ -33,7 +34,6 @@ class _Fetch:
         self.requests = Ragged(np.uint64)
         self.row_offsets = Ragged(np.int32)
         self.rows = Ragged(dtype)
-        self.gradients = Ragged(dtype)
         self.arriving: list[Pending] = []
         self.leaving: list[Pending] = []
 
@@ -63,6 +63,7 @@ class TableClient:
         self._wire = wire
         self._training = training
         self._fetches = [_Fetch(wire.dtype) for _ in range(depth)]
+        self._gradient_buffers = SendBuffers(world.watch, wire.dtype, depth, "a shard to take its gradients")
 
     def request(self, step: Step, batch: Batch) -> RowsOfUses:
         """Ask the shards for the rows of a batch's distinct ids."""
@@ -85,7 +86,7 @@ class TableClient:
     def await_rows(self, step: Step) -> None:
         fetch = self._fetch_of(step)
         if self._training:
-            self.gradients.array = fetch.gradients.resize(fetch.layout.size)
+            self.gradients.array = self._gradient_buffers.take(fetch.layout.size)
             clear(self.gradients.array)
         self._watch.wait(fetch.arriving, "table rows")
         self.rows.array = fetch.rows.array
@@ -93,11 +94,12 @@ class TableClient:
     def push(self, step: Step) -> None:
         fetch = self._fetch_of(step)
         for shard, part in zip(self._shards, fetch.layout.by_peer, strict=True):
-            fetch.leaving.append(self._messages.send(shard, tags.GRADIENTS, fetch.gradients.array[part]))
+            self._gradient_buffers.note_sent(self._messages.send(shard, tags.GRADIENTS, self.gradients.array[part]))
 
     def drain(self) -> None:
         for fetch in self._fetches:
             self._wait_until_sent(fetch)
+        self._gradient_buffers.drain()
 
     def _fetch_of(self, step: Step) -> _Fetch:
         return self._fetches[step.number % len(self._fetches)]
@@ -112,4 +114,4 @@ class TableClient:
             fetch.leaving.append(self._messages.send(shard, tags.IDS, request))
 
     def _wait_until_sent(self, fetch: _Fetch) -> None:
-        self._watch.wait(fetch.leaving, "a shard to take its gradients")
+        self._watch.wait(fetch.leaving, "a shard to take its ids")

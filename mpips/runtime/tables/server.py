@@ -11,6 +11,7 @@ from mpips.kernels.tables.merging import Merged, Merger, add_repeats
 from mpips.params.store import FoundIds, TableStore
 from mpips.runtime import tags
 from mpips.runtime.steps import Step
+from mpips.runtime.tables.send_buffers import SendBuffers
 from mpips.runtime.tables.wire import RequestedIds, Wire
 
 
@@ -33,10 +34,8 @@ class _Round:
         self.table_numbers = Ragged(np.int32)
         self.merge = Merger()
         self.slots = Ragged(np.int64)
-        self.rows = Ragged(dtype)
         self.gradients = Ragged(dtype)
         self.arriving: list[Pending] = []
-        self.leaving: list[Pending] = []
 
 
 class TableServer:
@@ -51,6 +50,7 @@ class TableServer:
         self._wire = wire
         self._training = training
         self._rounds = [_Round(wire.dtype) for _ in range(depth)]
+        self._reply_buffers = SendBuffers(world.watch, wire.dtype, depth, "a trainer to take its rows")
         self._requests = [Ragged(np.uint64) for _ in trainers]
         self._arriving_ids: list[Pending] | None = None
         # This rank serves itself last, so that the other trainers' rows are on their way meanwhile.
@@ -82,16 +82,15 @@ class TableServer:
     def serve(self, step: Step) -> None:
         """Send each trainer its rows, as they are now."""
         round_ = self._round_of(step)
-        self._wait_until_sent(round_)
+        requested = round_.requested
+        rows = self._reply_buffers.take(requested.rows.size)
         if self._training:
             self._refresh_slots(round_)
-        requested = round_.requested
-        rows = round_.rows.resize(requested.rows.size)
         for number in self._serving_order:
             reply = rows[requested.rows.by_peer[number]]
             inverse = round_.merged.firsts[requested.by_trainer[number]]
             self._store.read(round_.found, inverse, reply, training=self._training)
-            round_.leaving.append(self._messages.send(self._trainers[number], tags.ROWS, reply))
+            self._reply_buffers.note_sent(self._messages.send(self._trainers[number], tags.ROWS, reply))
 
     def apply(self, step: Step) -> None:
         """Update each row once, from the sum of the trainers' gradients."""
@@ -106,8 +105,7 @@ class TableServer:
         self._store.apply(round_.found, gradients, step.moment, round_.counts, all_have_rows=all_have_rows)
 
     def drain(self) -> None:
-        for round_ in self._rounds:
-            self._wait_until_sent(round_)
+        self._reply_buffers.drain()
 
     def _round_of(self, step: Step) -> _Round:
         return self._rounds[step.number % len(self._rounds)]
@@ -147,6 +145,3 @@ class TableServer:
             self._find_all(round_)
         elif round_.missing:
             round_.missing = self._store.find(round_.found)
-
-    def _wait_until_sent(self, round_: _Round) -> None:
-        self._watch.wait(round_.leaving, "a trainer to take its rows")
