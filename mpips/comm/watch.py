@@ -89,7 +89,7 @@ class Watch:
         self.waited = waited
 
     def nudge(self) -> None:
-        """Poke, unless a nudge has just done so and no action is deferred. Many ops take less time than a poke."""
+        """Poke now and then, since many ops take less time than a poke. While an action is deferred, always poke."""
         now = time.perf_counter()
         if now > self._next_nudge or self._deferred:
             self._next_nudge = now + _SECONDS_BETWEEN_NUDGES

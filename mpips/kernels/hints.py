@@ -1,4 +1,4 @@
-"""Makes LLVM compile a loop in the way that was measured to be faster. No hint changes a result."""
+"""Makes LLVM compile a loop in the way that was measured to be faster."""
 
 from collections.abc import Sequence
 

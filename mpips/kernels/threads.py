@@ -39,8 +39,6 @@ class Threads:
 
         An item is as much work as `rows_each` rows. No call may write what another call touches.
         """
-        if self.count == 1:
-            return [work(0, count)]
         parts = min(self.count, count, int(count * rows_each) // LEAST_ROWS)
         if parts < 2:
             return [work(0, count)]

@@ -69,7 +69,7 @@ class Storage:
         """Make room in the index for this many more rows."""
         cells = (int(self.tables["rows"].sum()) + more_rows) / _MOST_LOAD
         if cells > len(self.index):
-            self._wait_until_entered(most_left=0)
+            self._wait_until_entered(most_left=0)  # Until then, the second thread keeps the old index alive.
             del self.index  # The new index is built from the pages, so the two never take memory together.
             self.index = np.zeros(1 << math.ceil(math.log2(cells)), np.uint64)
             self._rebuild_index()
@@ -90,7 +90,7 @@ class Storage:
             try:
                 yield partial(self._append, pool)
             finally:
-                self._wait_until_entered(most_left=0)
+                self._wait_until_entered(most_left=0)  # Raises the thread's error, if it had one.
 
     def _append(self, pool: ThreadPoolExecutor, table_number: int, chunk: Mapping[str, np.ndarray]) -> np.ndarray:
         """Add rows whose ids are new and distinct, and return their slots. No row may have been evicted yet.
@@ -110,13 +110,18 @@ class Storage:
             if not lacking:
                 break
             self._make_room_for_page(lacking)
-        self._wait_until_entered(most_left=_MOST_CHUNKS_TO_ENTER - 1)
-        self._entering.append(pool.submit(loading.enter, self.index, codes, slots))
+        self._start_entering(pool, codes, slots)
 
         row_bytes = int(self.tables["row_bytes"][table_number])
         for name in chunk.keys() & _METADATA_OFFSETS.keys():
             columns.copy_metadata(self.pages, slots, row_bytes, _METADATA_OFFSETS[name], chunk[name], True)
         return slots
+
+    def _start_entering(self, pool: ThreadPoolExecutor, codes: np.ndarray, slots: np.ndarray) -> None:
+        # Load the kernel in the main thread, which answers roll calls while it compiles.
+        loading.enter(self.index, codes[:0], slots[:0])
+        self._wait_until_entered(most_left=_MOST_CHUNKS_TO_ENTER - 1)
+        self._entering.append(pool.submit(loading.enter, self.index, codes, slots))
 
     def _wait_until_entered(self, most_left: int) -> None:
         while len(self._entering) > most_left:

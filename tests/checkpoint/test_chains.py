@@ -87,6 +87,7 @@ def by_id(chunks):
 def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "_BLOCK_BYTES", 4096)
+        patch.setattr("mpips.checkpoint.rows._BLOCKS_PER_CHUNK", 2)
         yield
 
 

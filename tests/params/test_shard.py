@@ -94,6 +94,18 @@ def test_a_restore_whose_index_grows_meanwhile_enters_each_row_once(grown, monke
     assert [row.tolist() for row in read(copy, list(expected), training=False)] == list(expected.values())
 
 
+def test_a_restore_fails_if_its_second_thread_does(grown, monkeypatch):
+    def fail_unless_empty(index, codes, slots):
+        if len(codes):
+            raise MemoryError
+
+    shard, _ = grown
+    monkeypatch.setattr(loading, "enter", fail_unless_empty)
+    chunk = next(shard.export(0)[1])
+    with pytest.raises(MemoryError):
+        new_shard().restore(len(chunk["ids"]), iter([(0, chunk)]), 0)
+
+
 def test_an_id_without_a_row_reads_as_zeros_outside_training():
     shard = new_shard()
     shard.apply(located(shard, [(7, 1)]), np.ones(1), Moment(1, 1, 1))

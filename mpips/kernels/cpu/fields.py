@@ -4,7 +4,8 @@ Click data repeats its ids, so that saves about two thirds of the multiplication
 spread out by row. Both passes take one panel of the layer's units at a time, which stays in the cache over all fields.
 
 `packed` holds the distinct embeddings, field after field, and `starts` has the number of each field's first.
-`inverse` is [fields, rows], and has the number of each use's embedding. `w` is [fields, width, units].
+`inverse` is [fields, rows], and has the number of each use's embedding. The gradient needs a field's embeddings to be
+numbered in order of first use. `w` is [fields, width, units].
 """
 
 import numpy as np
@@ -176,8 +177,8 @@ def field_dot_grad(
             last = starts[field + 1]
             by_number = corner(sums, -first, 0)
             picks = adjacent_picks(address_of(inverse), field * rows, (field + 1) * rows, stride)
-            layout = (g_panel.row_stride, np.int64(first))
-            sum_rows_by_pick(g, columns, (by_number.address, g_panel.address), (picks, layout))
+            stride_and_first = (g_panel.row_stride, np.int64(first))
+            sum_rows_by_pick(g, columns, (by_number.address, g_panel.address), (picks, stride_and_first))
 
             weights_offset = (field * width * units + column) * size
             transpose(w, transposed, Matrix(address_of(w) + weights_offset, units * size), width, columns)

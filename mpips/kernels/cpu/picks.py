@@ -111,14 +111,14 @@ def sum_squared_picks_grad(v: Lanes, totals: ir.Value, g: ir.Value, rows: ir.Val
 
 
 @rowwise(addresses=2, lane_counts=_LANE_COUNTS)
-def sum_rows_by_pick(v: Lanes, totals: ir.Value, rows: ir.Value, picks: ir.Value, layout: ir.Value) -> None:
+def sum_rows_by_pick(v: Lanes, totals: ir.Value, rows: ir.Value, picks: ir.Value, stride_and_first: ir.Value) -> None:
     """Write the sum of all `rows` that have the same pick to the row of `totals` that is picked.
 
-    `layout` is the stride of `rows`, and the first pick. The picks must be numbered in order of first appearance. That
-    tells when a sum begins, so `totals` need not be cleared.
+    `stride_and_first` has the stride of `rows`, and the first pick. The picks must be numbered in order of first
+    appearance. That tells when a sum begins, so `totals` need not be cleared.
     """
     builder = v.builder
-    stride, first_pick = cgutils.unpack_tuple(builder, layout)
+    stride, first_pick = cgutils.unpack_tuple(builder, stride_and_first)
     *_, scale = cgutils.unpack_tuple(builder, picks)
     next_new = cgutils.alloca_once_value(builder, builder.mul(first_pick, scale))
     with _each(v, picks) as (place, distance):

@@ -128,7 +128,11 @@ def by_field(
     *,
     width: int,
 ) -> Call:
-    """Bind the op that packs each field's distinct rows, field after field."""
+    """Bind the op that packs each field's distinct rows, field after field.
+
+    If `source` has them in that order already, `out` is a view of it, so no op may write to `out`. That happens with
+    one shard, when each field has its own table.
+    """
     inverse = _field_major(inverse)
     seen = Ragged(np.int32)
 
@@ -137,9 +141,9 @@ def by_field(
         origins.resize(row_offsets.size + 1)
         count, lie_in_order = fields.number_by_field(row_offsets, width, seen.array, origins.array, inverse, starts)
         origins.resize(count)
-        if lie_in_order:  # As from a single shard, if each field has its own table.
+        if lie_in_order:
             start = origins.array[0]
-            out.array = source.array[start : start + count * width]
+            out.array = source.array[start : start + count * width]  # `out` keeps its own memory for other steps.
         else:
             rows.gather(source.array, origins.array, out.resize(count * width), width)
 

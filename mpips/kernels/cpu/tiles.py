@@ -26,7 +26,7 @@ _LOW_ROWS = 4
 _TALL_ROWS = 8
 _LEAST_PAIRED_DEPTH = 16
 _PARTS_OF_LINE = 4
-"""A shuffle that stays within each of so many parts needs no vector of lane numbers."""
+"""Of 128 bits each. A shuffle that stays within those parts needs no vector of lane numbers."""
 _IDLE_DEPTH = 128
 _ROWS_IN_SMALL_REGISTERS = 6
 """Without AVX-512, the registers hold the sums of only six lines: one line each of so many rows."""
@@ -336,7 +336,7 @@ def product(
 def idle_product(zeros: np.ndarray) -> None:
     """Compute one wide tile of `zeros`, only to use the vector units at their full rate.
 
-    Rows that were known to be the same would be computed once, which is too slow a rate for the core to notice.
+    The left rows need distinct addresses, or LLVM merges their products, and too few run to keep the units awake.
     """
     out = Matrix(address_of(zeros), PANEL_BYTES)
     left = Strided(out.address, PANEL_BYTES, 0)

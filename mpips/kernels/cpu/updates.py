@@ -38,6 +38,7 @@ def sgd(w: np.ndarray, g: np.ndarray, numbers: np.ndarray) -> None:
 def _adagrad(
     v: Lanes, w: ir.Value, g: ir.Value, squares: ir.Value, lr: ir.Value, scale: ir.Value, l2: ir.Value
 ) -> None:
+    """Takes the same step as the tables' Adagrad, after scaling the gradient and adding the L2 term."""
     gradient = v.add(v.mul(scale, v.load(g)), v.mul(l2, v.load(w)))
     square = v.add(v.load(squares), v.mul(gradient, gradient))
     v.store(squares, square)

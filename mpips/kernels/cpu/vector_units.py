@@ -25,7 +25,7 @@ class VectorUnits:
         self._can_sleep = has_large_registers() and is_intel()
         self._worked_at = -math.inf
         self._used_at = -math.inf
-        """When they last did a model's product or an idle one."""
+        """When the units last did a model's product or an idle one."""
 
     def note_work(self) -> None:
         """Call this after a model's products. The first call loads the kernel, so a warm-up step must make it."""

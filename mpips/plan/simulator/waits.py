@@ -148,7 +148,8 @@ class _RankRules:
     def _request_needs(self) -> list[Need]:
         """Return what frees the buffers that a request reuses: the shards have taken its ids and its gradients.
 
-        A shard posts the receives of gradients in RESOLVE, or on a GPU in SERVE.
+        A shard posts the receives of gradients in RESOLVE, or on a GPU in SERVE. A CPU trainer needs the gradients'
+        buffer only in AWAIT, so for it this errs on the safe side.
         """
         steps_back = steps_in_flight(self._program, Kind.REQUEST)
         needs = [Need(Event(Kind.RESOLVE), steps_back)]

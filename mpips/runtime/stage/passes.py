@@ -153,6 +153,7 @@ class StageRunner:
             if link.sent_after == phase:
                 target = self._plan.roles.rank_of(link.target, slot.micro_batch)
                 slot.leaving.append(self._messages.send(target, tags.of_link(link.number), slot.stage.array(link.sent)))
+                self._watch.poke()  # A message to another party sets out only in a poke.
 
     def _scored_rows(self, slot: _BufferSlot, batches: Batches) -> ScoredRows:
         labels, weights = batches.labels_and_weights(slot.micro_batch)
