@@ -39,7 +39,8 @@ class Job:
         with (self._folder / "output").open("w") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
             self.process = subprocess.Popen(words, cwd=self._folder, env=env, **streams)
-        while not (self._folder / "run/metrics.jsonl").exists():
+        log = self._folder / "run/metrics.jsonl"
+        while not (log.exists() and log.stat().st_size):  # While it is empty, the start's longer timeout may hold.
             assert self.process.poll() is None, self.output
             time.sleep(0.05)
 
