@@ -2,6 +2,9 @@
 
 A rank sends pickled pairs of a `Report` and its content. The parent sends rank 0 the task, and later perhaps one
 byte, which asks it to stop. launch/supervisor.py is the parent's end.
+
+Rank 0 sends its logs and scores on a second connection, which has no hello. When one rank dies, mpiexec kills the
+others, and the parent blames the rank whose first connection closed first. Unread reports would hide that order.
 """
 
 import contextlib
@@ -55,6 +58,8 @@ class Parent(logging.Handler):
         self.task: bytes | None = None
         """The pickled task, on rank 0 only."""
         self._connection: Connection | None = None
+        self._output: Connection | None = None
+        """Rank 0's second connection."""
         try:
             self._connection = Client(os.environ[ADDRESS], "AF_UNIX")
         except OSError:
@@ -64,6 +69,7 @@ class Parent(logging.Handler):
         self.tell(Report.HELLO, Greeting(rank, os.getpid()))
         if rank == 0:
             self.task = self._connection.recv_bytes()
+            self._output = Client(os.environ[ADDRESS], "AF_UNIX")
         older_files = {str(path) for path in Path("/dev/shm").glob("*")}
         threading.Thread(target=_follow_parent, args=(self._connection.fileno(), older_files), daemon=True).start()
 
@@ -71,9 +77,12 @@ class Parent(logging.Handler):
         """Send a report, from any thread. Return False if this rank has no connection."""
         if self._connection is None:
             return False
+        connection = self._connection
+        if self._output is not None and kind in (Report.LOG, Report.SCORES):
+            connection = self._output
         self.acquire()
         try:
-            self._connection.send((kind, content))
+            connection.send((kind, content))
         finally:
             self.release()
         return True

@@ -79,18 +79,20 @@ class Supervisor:
         """Serve the ranks that connect to `listener`, and remove their leftovers at the end.
 
         Return True once `process` has ended by itself, or False if it outlasts a failure or `seconds_to_exit`.
+        Either way, all that the ranks have sent is read first.
         """
         with selectors.DefaultSelector() as selector, contextlib.ExitStack() as cleanup:
             cleanup.callback(self._leftovers.remove)
             cleanup.callback(self._leftovers.note_suspended, process)
             selector.register(listener, selectors.EVENT_READ)
-            while time.monotonic() < self._deadline:
+            while True:
                 self._scan_if_due()
                 self._forward_stop_request()
                 ended = process.poll() is not None
-                ready = selector.select(0 if ended else _POLL_SECONDS)
-                if ended and not ready:
-                    return True
+                is_over = ended or time.monotonic() >= self._deadline
+                ready = selector.select(0 if is_over else _POLL_SECONDS)
+                if is_over and not ready:
+                    return ended
                 if not ready:  # Otherwise a report that rank 0 has connected may be waiting.
                     self._check_lifeline()
                 for key, _events in ready:
@@ -101,7 +103,6 @@ class Supervisor:
                         selector.register(connection, selectors.EVENT_READ, data=connection)
                     elif not self._receive(key.data):
                         selector.unregister(key.fileobj)
-        return False
 
     def _scan_if_due(self) -> None:
         if time.monotonic() > self._next_scan:
@@ -142,6 +143,9 @@ class Supervisor:
             kind, content = connection.recv()
             if kind == Report.HELLO and content.rank == 0:
                 connection.send_bytes(pickle.dumps(self._task))
+        except BlockingIOError:
+            self._handle_stalled(connection)
+            return False
         except (EOFError, OSError):
             self._handle_closed(connection)
             return False
@@ -170,6 +174,11 @@ class Supervisor:
                 if 0 in self.results:
                     self._deadline = min(self._deadline, time.monotonic() + self._seconds_to_exit)
 
+    def _handle_stalled(self, connection: Connection) -> None:
+        """Count as gone a rank that stalled in the middle of a message. A line without a hello is rank 0's output."""
+        hello = self._hellos.get(connection)
+        self._fail(vanished_rank=0 if hello is None else hello.rank)
+
     def _handle_closed(self, connection: Connection) -> None:
         hello = self._hellos.get(connection)
         if hello is None:
@@ -189,7 +198,7 @@ class Supervisor:
 
 
 def _limit_waits(line: socket.socket) -> None:
-    """Make a rank that stalls in the middle of a message count as gone. `settimeout` would not reach a Connection."""
+    """Make a wait in the middle of a message raise BlockingIOError. `settimeout` would not reach a Connection."""
     timeval = struct.pack("ll", _LONGEST_WAIT_SECONDS, 0)
     line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
     line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)

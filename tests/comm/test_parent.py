@@ -1,4 +1,4 @@
-"""A rank's line to its parent, over a socket pair."""
+"""A rank's lines to its parent, over socket pairs."""
 
 import logging
 import multiprocessing
@@ -13,14 +13,17 @@ from mpips.comm.parent import Greeting, Parent, Report
 
 
 class Line:
-    """The parent's end of a socket pair. The rank's exit is recorded, and does not end this process."""
+    """The parent's ends of two socket pairs. The rank's exit is recorded, and does not end this process."""
 
     def __init__(self, monkeypatch, address):
         self.address = address
-        self.end, self._ranks_end = multiprocessing.Pipe()
+        self.end, ranks_end = multiprocessing.Pipe()
+        self.output, ranks_output = multiprocessing.Pipe()
+        self._ranks_ends = [ranks_end, ranks_output]
+        unused_ends = iter(self._ranks_ends)
         self._exits = queue.Queue()
         monkeypatch.setenv(parent.ADDRESS, str(address))
-        monkeypatch.setattr(parent, "Client", lambda *_: self._ranks_end)
+        monkeypatch.setattr(parent, "Client", lambda *_: next(unused_ends))
         monkeypatch.setattr(os, "_exit", self._exits.put)
         monkeypatch.setattr(library, "shared_files", lambda _process: set())
 
@@ -45,6 +48,16 @@ def test_rank_0_says_hello_and_gets_the_task(line):
     line.end.send_bytes(b"the task")
     assert Parent(0).task == b"the task"
     assert line.end.recv() == (Report.HELLO, Greeting(0, os.getpid()))
+
+
+def test_rank_0_keeps_its_first_line_free_of_logs_and_scores(line):
+    line.end.send_bytes(b"the task")
+    rank = Parent(0)
+    rank.handle(logging.makeLogRecord({"msg": "a step"}))
+    rank.tell(Report.SCORES, [0.5])
+    rank.tell(Report.DONE, "the summary")
+    assert [line.end.recv()[0] for _ in range(2)] == [Report.HELLO, Report.DONE]
+    assert [line.output.recv()[0] for _ in range(2)] == [Report.LOG, Report.SCORES]
 
 
 def test_log_records_and_results_arrive_in_order(line):

@@ -6,6 +6,7 @@ import pickle
 import signal
 import socket
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Client
 
@@ -25,13 +26,18 @@ class Launch:
 
     def __init__(self, listener, pool, start_process):
         self.scores = []
+        self.seconds_for_scores = 0
         stalls = Stalls(3, timeout=60)
-        self.supervisor = Supervisor("the task", self.scores.append, 1, stalls, Lifeline())
+        self.supervisor = Supervisor("the task", self._take_scores, 1, stalls, Lifeline())
         self.mpiexec = start_process()
         self.processes = {}
         self._start_process = start_process
         self._address = listener.getsockname()
         self._watching = pool.submit(self.supervisor.watch, listener, self.mpiexec)
+
+    def _take_scores(self, scores):
+        time.sleep(self.seconds_for_scores)
+        self.scores.append(scores)
 
     def connect(self, rank):
         """Say hello as a rank, and return its line. Rank 0 also takes the task."""
@@ -42,6 +48,10 @@ class Launch:
             assert line.poll(30)
             assert pickle.loads(line.recv_bytes()) == "the task"
         return line
+
+    def connect_output(self):
+        """Return rank 0's second line."""
+        return Client(self._address, "AF_UNIX")
 
     def ended_by_itself(self):
         return self._watching.result(30)
@@ -63,9 +73,9 @@ def launch(monkeypatch, start_process):
 
 
 def test_all_that_the_ranks_sent_is_read_even_after_mpiexec_has_ended(launch):
-    with launch.connect(0) as first, launch.connect(1) as second:
-        first.send((Report.SCORES, [0.5]))
-        first.send((Report.SCORES, [0.25]))
+    with launch.connect(0) as first, launch.connect_output() as output, launch.connect(1) as second:
+        output.send((Report.SCORES, [0.5]))
+        output.send((Report.SCORES, [0.25]))
         second.send((Report.DONE, None))
         first.send((Report.DONE, "the summary"))
     launch.mpiexec.kill()
@@ -73,6 +83,16 @@ def test_all_that_the_ranks_sent_is_read_even_after_mpiexec_has_ended(launch):
     assert launch.scores == [[0.5], [0.25]]
     assert launch.supervisor.results == {0: "the summary", 1: None}
     assert launch.supervisor.error is None and launch.supervisor.vanished_rank is None
+
+
+def test_scores_that_are_taken_slowly_are_not_cut_off_by_the_limit_on_exiting(launch):
+    launch.seconds_for_scores = 0.6
+    with launch.connect(0) as line, launch.connect_output() as output:
+        for number in range(4):
+            output.send((Report.SCORES, [number]))
+        line.send((Report.DONE, "the summary"))
+        launch.ended_by_itself()
+    assert launch.scores == [[0], [1], [2], [3]]
 
 
 def test_records_are_logged_at_this_processs_level(launch, caplog):
@@ -102,6 +122,15 @@ def test_a_rank_that_vanishes_is_named_and_the_others_are_killed(launch):
     assert launch.supervisor.ranks_heard == {0, 2}
     assert launch.processes[0].wait(30) == -signal.SIGKILL
     assert launch.processes[2].poll() is None  # Once a rank's line has closed, its process id may be another's.
+
+
+def test_a_rank_0_that_stalls_in_the_middle_of_its_output_counts_as_gone(launch, monkeypatch):
+    monkeypatch.setattr(supervisor_module, "_LONGEST_WAIT_SECONDS", 1)
+    with launch.connect(0), launch.connect_output() as output:
+        os.write(output.fileno(), b"\0")
+        assert not launch.ended_by_itself()
+    assert launch.supervisor.vanished_rank == 0
+    assert launch.processes[0].wait(30) == -signal.SIGKILL
 
 
 def test_a_launch_that_goes_on_after_rank_0_is_done_is_ended(launch):

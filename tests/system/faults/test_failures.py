@@ -39,10 +39,17 @@ class Job:
         with (self._folder / "output").open("w") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
             self.process = subprocess.Popen(words, cwd=self._folder, env=env, **streams)
-        log = self._folder / "run/metrics.jsonl"
-        while not (log.exists() and log.stat().st_size):  # While it is empty, the start's longer timeout may hold.
+        self.wait_for_log_lines(1)  # Before the first, the start's longer timeout may hold.
+
+    def wait_for_log_lines(self, count):
+        goal = self._log_lines() + count
+        while self._log_lines() < goal:
             assert self.process.poll() is None, self.output
             time.sleep(0.05)
+
+    def _log_lines(self):
+        log = self._folder / "run/metrics.jsonl"
+        return log.read_bytes().count(b"\n") if log.exists() else 0
 
     @property
     def output(self):
@@ -92,6 +99,18 @@ def test_sigkill(job, rank):
     job.start()
     job.end(job.pid(rank), signal.SIGKILL, 10)
     assert f"rank {rank} ({ROLES[rank]}) died" in shell.only_error(job.output)
+
+
+@pytest.mark.parametrize("rank", range(2), ids=ROLES[:2])
+def test_sigkill_while_the_command_is_behind_with_the_log(job, rank):
+    job.start()
+    job.process.send_signal(signal.SIGSTOP)
+    job.wait_for_log_lines(3)
+    os.kill(job.pid(rank), signal.SIGKILL)
+    while len(job.processes()) > 1:
+        time.sleep(0.05)
+    job.end(job.process.pid, signal.SIGCONT, 10)
+    assert f"error: rank {rank} ({ROLES[rank]}) died" in job.output
 
 
 @pytest.mark.parametrize(("rank", "ranks"), [(0, None), (1, None), (2, None), (0, 3)])
