@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from mpips.driver.parties.party_jobs import PartyJobs
 from mpips.driver.plain_job import PlainJob
 from mpips.driver.saved.score_task import DataSource, ScoreInput, ScoreTask
 from mpips.job.parties import PartyJob
@@ -39,5 +38,7 @@ def jobs_of(loaded: Sequence[Job]) -> Jobs:
     """Wrap validated jobs, which are either one plain job or the jobs of one or more parties."""
     party_jobs = [job for job in loaded if isinstance(job, PartyJob)]
     if party_jobs:
+        from mpips.driver.parties.party_jobs import PartyJobs  # A plain job starts sooner without this.
+
         return PartyJobs(party_jobs)
     return PlainJob(loaded[0])

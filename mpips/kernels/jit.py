@@ -25,6 +25,8 @@ Compiled = Any
 """A function that numba compiles. Numba declares no types."""
 
 _PACKAGE = Path(__file__).parents[1]
+_HELPER_FOLDERS = ("data", "kernels")
+"""Every process reads these as it starts, so the rest of the package is left out, and must define no helper."""
 _HELPER_MARKS = (b"@inline", b"@intrinsic", b"intrinsic(")
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}  # Not "nnan" or "ninf": a diverged loss must stay visible.
 _LOCK_POLL_SECONDS = 0.005
@@ -85,11 +87,12 @@ def helper_files(package: Path) -> list[Path]:
     A constant that kernels in other files read must be in such a file too, or they would keep its old value.
     """
     files = []
-    for path in sorted(package.rglob("[!.]*.py")):  # An editor's hidden file may be a link to nothing.
-        text = path.read_bytes()
-        if any(mark in text for mark in _HELPER_MARKS):
-            files.append(path)
-    return files
+    for folder in _HELPER_FOLDERS:
+        for path in (package / folder).rglob("[!.]*.py"):  # An editor's hidden file may be a link to nothing.
+            text = path.read_bytes()
+            if any(mark in text for mark in _HELPER_MARKS):
+                files.append(path)
+    return sorted(files)
 
 
 def helpers_digest(package: Path) -> str:

@@ -5,6 +5,7 @@ import fcntl
 import importlib
 import inspect
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -84,6 +85,11 @@ def test_the_digest_covers_all_that_kernels_call_in_other_files():
         module = importlib.import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
         for callee in compiled_callees(module):
             assert Path(inspect.getfile(callee.py_func)) in [path, *covered], f"{path} calls {callee.__name__}"
+
+
+def test_no_helper_is_defined_outside_the_folders_that_the_digest_reads():
+    defining = [path for path in PACKAGE.rglob("*.py") if re.search(r"@inline|intrinsic", path.read_text())]
+    assert set(defining) <= set(jit.helper_files(PACKAGE))
 
 
 def test_a_lock_waits_for_its_holder(tmp_path):
