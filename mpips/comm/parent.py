@@ -5,6 +5,7 @@ byte, which asks it to stop. launch/supervisor.py is the parent's end.
 
 Rank 0 sends its logs and scores on a second connection, which has no hello. When one rank dies, mpiexec kills the
 others, and the parent blames the rank whose first connection closed first. Unread reports would hide that order.
+The other ranks send only a rare warning, and make do with one connection, since the parent has few descriptors.
 """
 
 import contextlib
@@ -42,7 +43,7 @@ class Report(enum.StrEnum):
     FAILED = "failed"
     """With the error that ends the job."""
     DONE = "done"
-    """The last message, with the rank's result."""
+    """The last message that a rank sends, with its result. Logs and scores may be read after it."""
 
 
 class Greeting(NamedTuple):
@@ -58,8 +59,8 @@ class Parent(logging.Handler):
         self.task: bytes | None = None
         """The pickled task, on rank 0 only."""
         self._connection: Connection | None = None
-        self._output: Connection | None = None
-        """Rank 0's second connection."""
+        self._second_connection: Connection | None = None
+        """For rank 0's logs and scores."""
         try:
             self._connection = Client(os.environ[ADDRESS], "AF_UNIX")
         except OSError:
@@ -69,7 +70,7 @@ class Parent(logging.Handler):
         self.tell(Report.HELLO, Greeting(rank, os.getpid()))
         if rank == 0:
             self.task = self._connection.recv_bytes()
-            self._output = Client(os.environ[ADDRESS], "AF_UNIX")
+            self._second_connection = Client(os.environ[ADDRESS], "AF_UNIX")
         older_files = {str(path) for path in Path("/dev/shm").glob("*")}
         threading.Thread(target=_follow_parent, args=(self._connection.fileno(), older_files), daemon=True).start()
 
@@ -78,8 +79,8 @@ class Parent(logging.Handler):
         if self._connection is None:
             return False
         connection = self._connection
-        if self._output is not None and kind in (Report.LOG, Report.SCORES):
-            connection = self._output
+        if self._second_connection is not None and kind in (Report.LOG, Report.SCORES):
+            connection = self._second_connection
         self.acquire()
         try:
             connection.send((kind, content))

@@ -26,7 +26,7 @@ Compiled = Any
 
 _PACKAGE = Path(__file__).parents[1]
 _HELPER_FOLDERS = ("data", "kernels")
-"""Every process reads these as it starts, so the rest of the package is left out, and must define no helper."""
+"""The only folders that may define helpers. Every process reads them as it starts, so the list is short."""
 _HELPER_MARKS = (b"@inline", b"@intrinsic", b"intrinsic(")
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}  # Not "nnan" or "ninf": a diverged loss must stay visible.
 _LOCK_POLL_SECONDS = 0.005
@@ -54,7 +54,7 @@ def kernel(function: Callable[..., object] | None = None, *, reorder: bool = Fal
 
 
 def inline(function: Callable[..., object]) -> Compiled:
-    """Decorate a helper that only kernels call. Write it as `@inline`, which is what `helper_files` looks for."""
+    """Decorate a helper that only kernels call. `helper_files` looks for `@inline`, in `_HELPER_FOLDERS`."""
     return numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 

@@ -79,23 +79,23 @@ class Supervisor:
         """Serve the ranks that connect to `listener`, and remove their leftovers at the end.
 
         Return True once `process` has ended by itself, or False if it outlasts a failure or `seconds_to_exit`.
-        Either way, all that the ranks have sent is read first.
+        Unless a rank has failed, all that the ranks have sent is read first.
         """
         with selectors.DefaultSelector() as selector, contextlib.ExitStack() as cleanup:
             cleanup.callback(self._leftovers.remove)
             cleanup.callback(self._leftovers.note_suspended, process)
             selector.register(listener, selectors.EVENT_READ)
-            while True:
+            while not (self._has_failed and self._is_overdue):
                 self._scan_if_due()
                 self._forward_stop_request()
                 ended = process.poll() is not None
-                is_over = ended or time.monotonic() >= self._deadline
+                is_over = ended or self._is_overdue
                 ready = selector.select(0 if is_over else _POLL_SECONDS)
                 if is_over and not ready:
                     return ended
                 if not ready:  # Otherwise a report that rank 0 has connected may be waiting.
                     self._check_lifeline()
-                for key, _events in ready:
+                for key, _events in ready:  # In the order that they became ready, which tells who died first.
                     if key.fileobj is listener:
                         accepted, _address = listener.accept()
                         _limit_waits(accepted)
@@ -103,6 +103,11 @@ class Supervisor:
                         selector.register(connection, selectors.EVENT_READ, data=connection)
                     elif not self._receive(key.data):
                         selector.unregister(key.fileobj)
+        return False
+
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() >= self._deadline
 
     def _scan_if_due(self) -> None:
         if time.monotonic() > self._next_scan:
@@ -141,14 +146,17 @@ class Supervisor:
         """Receive and handle one report. Return whether the connection is still open."""
         try:
             kind, content = connection.recv()
-            if kind == Report.HELLO and content.rank == 0:
-                connection.send_bytes(pickle.dumps(self._task))
         except BlockingIOError:
             self._handle_stalled(connection)
             return False
         except (EOFError, OSError):
             self._handle_closed(connection)
             return False
+        if kind == Report.HELLO and content.rank == 0:
+            try:
+                connection.send_bytes(pickle.dumps(self._task))
+            except OSError:
+                return False  # Rank 0 stays unheard, and so counts as one that did not start.
         self._handle_report(connection, kind, content)
         return True
 
@@ -175,9 +183,11 @@ class Supervisor:
                     self._deadline = min(self._deadline, time.monotonic() + self._seconds_to_exit)
 
     def _handle_stalled(self, connection: Connection) -> None:
-        """Count as gone a rank that stalled in the middle of a message. A line without a hello is rank 0's output."""
+        """Count as gone a rank that stalled in the middle of a message."""
         hello = self._hellos.get(connection)
-        self._fail(vanished_rank=0 if hello is None else hello.rank)
+        rank = 0 if hello is None else hello.rank  # Only rank 0's second connection has no hello.
+        if rank not in self.results:
+            self._fail(vanished_rank=rank)
 
     def _handle_closed(self, connection: Connection) -> None:
         hello = self._hellos.get(connection)

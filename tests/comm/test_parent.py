@@ -18,8 +18,8 @@ class Line:
     def __init__(self, monkeypatch, address):
         self.address = address
         self.end, ranks_end = multiprocessing.Pipe()
-        self.output, ranks_output = multiprocessing.Pipe()
-        self._ranks_ends = [ranks_end, ranks_output]
+        self.second_end, ranks_second_end = multiprocessing.Pipe()
+        self._ranks_ends = [ranks_end, ranks_second_end]
         unused_ends = iter(self._ranks_ends)
         self._exits = queue.Queue()
         monkeypatch.setenv(parent.ADDRESS, str(address))
@@ -50,14 +50,14 @@ def test_rank_0_says_hello_and_gets_the_task(line):
     assert line.end.recv() == (Report.HELLO, Greeting(0, os.getpid()))
 
 
-def test_rank_0_keeps_its_first_line_free_of_logs_and_scores(line):
+def test_rank_0_keeps_its_first_connection_free_of_logs_and_scores(line):
     line.end.send_bytes(b"the task")
     rank = Parent(0)
     rank.handle(logging.makeLogRecord({"msg": "a step"}))
     rank.tell(Report.SCORES, [0.5])
     rank.tell(Report.DONE, "the summary")
     assert [line.end.recv()[0] for _ in range(2)] == [Report.HELLO, Report.DONE]
-    assert [line.output.recv()[0] for _ in range(2)] == [Report.LOG, Report.SCORES]
+    assert [line.second_end.recv()[0] for _ in range(2)] == [Report.LOG, Report.SCORES]
 
 
 def test_log_records_and_results_arrive_in_order(line):

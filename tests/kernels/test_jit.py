@@ -88,7 +88,9 @@ def test_the_digest_covers_all_that_kernels_call_in_other_files():
 
 
 def test_no_helper_is_defined_outside_the_folders_that_the_digest_reads():
-    defining = [path for path in PACKAGE.rglob("*.py") if re.search(r"@inline|intrinsic", path.read_text())]
+    defining = [
+        path for path in PACKAGE.rglob("*.py") if re.search(r"@inline|@intrinsic|intrinsic\(", path.read_text())
+    ]
     assert set(defining) <= set(jit.helper_files(PACKAGE))
 
 

@@ -49,8 +49,8 @@ class Launch:
             assert pickle.loads(line.recv_bytes()) == "the task"
         return line
 
-    def connect_output(self):
-        """Return rank 0's second line."""
+    def connect_second(self):
+        """Return rank 0's second connection, for logs and scores."""
         return Client(self._address, "AF_UNIX")
 
     def ended_by_itself(self):
@@ -73,9 +73,9 @@ def launch(monkeypatch, start_process):
 
 
 def test_all_that_the_ranks_sent_is_read_even_after_mpiexec_has_ended(launch):
-    with launch.connect(0) as first, launch.connect_output() as output, launch.connect(1) as second:
-        output.send((Report.SCORES, [0.5]))
-        output.send((Report.SCORES, [0.25]))
+    with launch.connect(0) as first, launch.connect_second() as second_connection, launch.connect(1) as second:
+        second_connection.send((Report.SCORES, [0.5]))
+        second_connection.send((Report.SCORES, [0.25]))
         second.send((Report.DONE, None))
         first.send((Report.DONE, "the summary"))
     launch.mpiexec.kill()
@@ -87,9 +87,9 @@ def test_all_that_the_ranks_sent_is_read_even_after_mpiexec_has_ended(launch):
 
 def test_scores_that_are_taken_slowly_are_not_cut_off_by_the_limit_on_exiting(launch):
     launch.seconds_for_scores = 0.6
-    with launch.connect(0) as line, launch.connect_output() as output:
+    with launch.connect(0) as line, launch.connect_second() as second_connection:
         for number in range(4):
-            output.send((Report.SCORES, [number]))
+            second_connection.send((Report.SCORES, [number]))
         line.send((Report.DONE, "the summary"))
         launch.ended_by_itself()
     assert launch.scores == [[0], [1], [2], [3]]
@@ -98,7 +98,7 @@ def test_scores_that_are_taken_slowly_are_not_cut_off_by_the_limit_on_exiting(la
 def test_records_are_logged_at_this_processs_level(launch, caplog):
     caplog.set_level(logging.INFO, "mpips")
     caplog.handler.setLevel(logging.DEBUG)
-    with launch.connect(0) as line:
+    with launch.connect(0), launch.connect_second() as line:
         for level, text in [(logging.DEBUG, "a detail"), (logging.INFO, "a step")]:
             line.send((Report.LOG, logging.makeLogRecord({"name": "mpips", "levelno": level, "msg": text})))
     launch.ended_by_itself()
@@ -124,10 +124,10 @@ def test_a_rank_that_vanishes_is_named_and_the_others_are_killed(launch):
     assert launch.processes[2].poll() is None  # Once a rank's line has closed, its process id may be another's.
 
 
-def test_a_rank_0_that_stalls_in_the_middle_of_its_output_counts_as_gone(launch, monkeypatch):
+def test_a_rank_0_that_stalls_in_the_middle_of_a_message_counts_as_gone(launch, monkeypatch):
     monkeypatch.setattr(supervisor_module, "_LONGEST_WAIT_SECONDS", 1)
-    with launch.connect(0), launch.connect_output() as output:
-        os.write(output.fileno(), b"\0")
+    with launch.connect(0), launch.connect_second() as second_connection:
+        os.write(second_connection.fileno(), b"\0")
         assert not launch.ended_by_itself()
     assert launch.supervisor.vanished_rank == 0
     assert launch.processes[0].wait(30) == -signal.SIGKILL

@@ -107,10 +107,12 @@ def test_sigkill_while_the_command_is_behind_with_the_log(job, rank):
     job.process.send_signal(signal.SIGSTOP)
     job.wait_for_log_lines(3)
     os.kill(job.pid(rank), signal.SIGKILL)
+    deadline = time.monotonic() + 10
     while len(job.processes()) > 1:
+        assert time.monotonic() < deadline, job.output
         time.sleep(0.05)
     job.end(job.process.pid, signal.SIGCONT, 10)
-    assert f"error: rank {rank} ({ROLES[rank]}) died" in job.output
+    assert shell.only_error(job.output).startswith(f"error: rank {rank} ({ROLES[rank]}) died")
 
 
 @pytest.mark.parametrize(("rank", "ranks"), [(0, None), (1, None), (2, None), (0, 3)])
