@@ -47,6 +47,9 @@ class Split:
             party: {key: str(path) for key, path in credentials.create(party, folder / "certs")[0].items()}
             for party in COLUMNS
         }
+        # First weights and noise come from the secrets, so these are the tests' seeds.
+        for party, contact in self.contacts.items():
+            Path(contact["secret_file"]).write_text(f"{party} has a secret of its own")
 
     def joined(self, part, names=TWO):
         return self.folder / f"joined-{len(names)}-{part}.csv"

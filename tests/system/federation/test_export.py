@@ -47,11 +47,7 @@ def check(split, tmp_path):
     """Trains apart, and compares the chained parts with `predict`. Returns the parts."""
 
     def compare(overrides, names=TWO, model=None):
-        job = split.apart(LIVELY | overrides, names)
-        for party in names:
-            secret_file = tmp_path / f"{party}.secret"
-            secret_file.write_text(f"{party} trains the same model each time")
-            job["parties"][party]["secret_file"] = str(secret_file)
+        job = split.apart(LIVELY | overrides, names, secrets=True)
         if model:
             job["model"] = {"name": model}
         runs = train_apart(job, tmp_path / "run", names)

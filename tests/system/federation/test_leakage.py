@@ -42,7 +42,10 @@ def test_a_party_whose_columns_tell_nothing_reads_only_what_it_is_sent(split, tm
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"id": range(3000), "a": rng.random(3000), "b": rng.integers(0, 4, 3000)})
     rows["y"] = rng.integers(0, 2, 3000)
-    job = split.apart({"federation": federation, "train.epochs": 1, "train.batch_size": 256}, secrets=True)
+    settings = {"federation": federation, "train.epochs": 1, "train.batch_size": 256}
+    # Layers of a few units can all be off for a row. Its gradient is then zero, and tells nothing.
+    settings |= {"model.hidden": [16], "model.top": [32]}
+    job = split.apart(settings, secrets=True)
     common = {"train": rows, "key": "id", "cache": str(tmp_path / "cache")}
     job["parties"]["guest"]["data"] = {"dense": ["a"], "label": "y", "valid": {"fraction": 0.4}, **common}
     job["parties"]["host"]["data"] = {"dense": ["b"], **common}

@@ -44,16 +44,11 @@ each_defense = pytest.mark.parametrize("defense", DEFENSES)
 
 
 @pytest.fixture
-def job_for(split, tmp_path):
-    """The secrets are fixed, and with them the noise."""
-
+def job_for(split):
     def make(defense, overrides=None, names=TWO):
         changes = RICH | {"federation.defense": defense, "parties.guest.data.test": split.files("test")["guest"]}
         changes["parties.host.data.test"] = split.files("test")["host"]
-        for party in names:
-            (tmp_path / f"{party}.secret").write_text(f"{party} has a secret of its own")
-            changes[f"parties.{party}.secret_file"] = str(tmp_path / f"{party}.secret")
-        return split.apart(changes | (overrides or {}), names)
+        return split.apart(changes | (overrides or {}), names, secrets=True)
 
     return make
 
@@ -381,7 +376,7 @@ def test_another_model_repeats_the_release_and_another_key_or_secret_does_not(
     first = release("first", {})
     assert release("again", {"model.top": [7], "optimizer.dense.lr": 0.1}) == first
     assert release("swapped", swapped) != first
-    assert release("secret", {"parties.guest.secret_file": split.contacts["guest"]["secret_file"]}) != first
+    assert release("secret", {"parties.guest.secret_file": split.contacts["shop"]["secret_file"]}) != first
 
 
 @each_defense
