@@ -8,6 +8,7 @@ from pathlib import Path
 from mpips.checkpoint import folders
 from mpips.checkpoint.header import Header
 from mpips.checkpoint.parties import model_of
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.columns.request import NEWEST_ID_RULE
 from mpips.data.features.transforms import Transforms
 from mpips.errors import JobError
@@ -41,7 +42,7 @@ def id_rule_for(job: Job, resumed: Path | None) -> int:
     return Transforms.from_json(saved.transforms).request.id_rule
 
 
-def check_resume(saved: Header, job: Job, graph: Graph, fingerprints: Mapping[str, str]) -> None:
+def check_resume(saved: Header, job: Job, graph: Graph, fingerprints: Mapping[str, Fingerprint]) -> None:
     """Raise JobError unless `job` continues the saved run exactly.
 
     Files may have moved, so the data and the model's source are compared by their content, and not by their paths.
@@ -91,12 +92,19 @@ def _show_value(value: object) -> str:
     return "not set" if value is None else json.dumps(value)
 
 
-def _changed_data(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+def _changed_data(before: Mapping[str, str], after: Mapping[str, Fingerprint]) -> list[str]:
     changes = []
     for part in ("train", "valid", "test"):
-        if before.get(part) != after.get(part):
+        if not _are_the_same_rows(before.get(part), after.get(part)):
             changes.append(f"data.{part} holds other rows than before")
     return changes
+
+
+def _are_the_same_rows(before: str | None, after: Fingerprint | None) -> bool:
+    """None stands for a part that the job lacks."""
+    if before is None or after is None:
+        return before is None and after is None
+    return after.matches(before)
 
 
 def _computation(graph: Graph) -> list[str]:

@@ -43,6 +43,8 @@ class Progress:
     """The number of rows evicted, by table name."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     """The fingerprints of the "train", "valid" and "test" rows."""
+    former_fingerprint: str | None = None
+    """That of the "train" rows in earlier releases' runs on a processor without AVX-512."""
     federation: int | None = None
     """A random number that the parts of one federated run have in common."""
     periods: list[PeriodRecord] = field(default_factory=list)

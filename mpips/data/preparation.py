@@ -11,6 +11,7 @@ from types import MappingProxyType
 from mpips.data import notes, side_tables
 from mpips.data.cache.entries import Notify, load_entries, survey_inputs
 from mpips.data.cache.entry import Entry, SideEntries
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.folder import Cache, digest_of
 from mpips.data.cache.rowset import RowSet, rowset_of
 from mpips.data.cache.splits import hold_out
@@ -46,7 +47,7 @@ class Prepared:
     """Whether the job has `data.periods`. Then `train` is only the first period, or on a resume has no rows."""
 
     @property
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self) -> dict[str, Fingerprint]:
         """Identify the rows of each part, so that a resume notices if they have changed. Periods have their own."""
         if self.by_periods:
             return {}
@@ -100,7 +101,7 @@ class Parsed:
         return Prepared(transforms, parts["train"], parts.get("valid"), parts.get("test"))
 
     def _statistics(self, train: RowSet) -> Statistics:
-        name = f"fit-{digest_of(train.fingerprint, self.roles.standardized, self.roles.bins)}"
+        name = f"fit-{digest_of(train.fingerprint.text, self.roles.standardized, self.roles.bins)}"
         statistics = Statistics.from_dict(self.cache.value_for(name, lambda: fit(train, self.roles)))
         if self.settings.dense_fill is None:
             return statistics
@@ -335,7 +336,7 @@ def _formats_of(entries: Sequence[Entry]) -> set[str]:
 
 
 def _fill_values(fill: float, columns: Columns) -> tuple[float, ...]:
-    """Return `data.dense_fill` for each dense number, as the cache would hold it."""
+    """Return `data.dense_fill` for each dense number, as its signed log1p where the cache holds that."""
     logged_fill = math.copysign(math.log1p(abs(fill)), fill)
     values = []
     for column in columns.dense:

@@ -13,6 +13,7 @@ import mpips
 from mpips.data.periods import listing
 from mpips.errors import JobError
 from tests.support import clicks, days
+from tests.support.former_logs import former_logs
 
 EVICTING = {"train.epochs": 2, "tables.max_idle_steps": 9}
 
@@ -97,6 +98,13 @@ def test_a_run_goes_on_within_a_period(logs, staleness):
     train(logs, overrides | {"train.max_steps": 10})
     shutil.rmtree(logs / "day=1")
     assert_same(train(logs, overrides), train(days.write(logs, [1]), overrides, "unbroken"))
+
+
+def test_a_run_goes_on_within_a_period_that_it_began_with_the_former_logs(logs):
+    with former_logs(days.job(logs)["data"]["cache"]):
+        train(logs, {"train.max_steps": 5})
+    losses = clicks.losses(train(logs).path)
+    np.testing.assert_allclose(losses, clicks.losses(train(logs, name="unbroken").path), rtol=0, atol=1e-9)
 
 
 def test_the_period_that_a_run_stopped_within_must_be_the_same(logs):

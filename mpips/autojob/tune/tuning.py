@@ -15,6 +15,7 @@ from mpips.autojob.tune.progress import count_trials
 from mpips.autojob.tune.record import BASELINE, Record
 from mpips.autojob.tune.subject import Source, Subject
 from mpips.comm.world import World
+from mpips.data.cache.fingerprint import texts_of
 from mpips.data.cache.folder import digest_of, stamp
 from mpips.driver import inputs
 from mpips.errors import RunError, require
@@ -104,4 +105,5 @@ def _identity(choices: Choices) -> str:
     model_file, _, _function = job.model.name.rpartition(":")
     model_stamp = stamp(Path(model_file)) if model_file else None
     settings = job.as_dict() | {"layout": None}
-    return digest_of(mpips.__version__, settings, prepared.fingerprints, model_stamp, choices.values, choices.common)
+    fingerprints = texts_of(prepared.fingerprints)
+    return digest_of(mpips.__version__, settings, fingerprints, model_stamp, choices.values, choices.common)

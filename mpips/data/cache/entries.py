@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Notify = Callable[[str], None]
 """Shows the user one line."""
 
-_ENTRY_VERSION = 2
+_ENTRY_VERSION = 3
 """Goes up when an entry's files change their format, so that older entries are not found."""
 _MOST_THREADS = 16
 _FIRST_FILES_ANNOUNCED = 5

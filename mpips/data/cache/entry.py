@@ -39,6 +39,8 @@ class Entry:
     list_items: int
     digest: str
     """A digest of the parsed content. The same rows have the same digest, whatever their path and format."""
+    former_digest: str
+    """The digest for `Fingerprint.former_text`."""
     uniform: bool
     """Whether every row has weight 1 and all its labels."""
     has_keys: bool

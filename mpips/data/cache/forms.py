@@ -8,6 +8,7 @@ import itertools
 
 import numpy as np
 
+from mpips.data.cache.logs import SMALL_LOGS
 from mpips.data.columns.layout import WORD_BYTES
 from mpips.kernels.digits import DIGITS, EACH_BYTE, decimal_digits, decimal_value
 from mpips.kernels.hints import prefer_wide_vectors
@@ -28,7 +29,6 @@ HEX = ord("h")
 
 _CODE_BYTES = 4
 
-SMALL_LOGS = np.log1p(np.arange(1024.0))
 _MISSING_COUNT = 1
 """A count's code is twice its size, plus 1 if it is negative. That leaves this code over."""
 _LOGS_BY_CODE = np.column_stack([SMALL_LOGS, -SMALL_LOGS]).ravel()

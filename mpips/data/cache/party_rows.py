@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mpips.data.cache.entry import LIST_ITEMS, RECORDS, Part
-from mpips.data.cache.folder import Cache, digest_of
+from mpips.data.cache.folder import Cache
 from mpips.data.cache.rowset import RowSet
 
 _LEFT_OUT = -1
@@ -18,13 +18,13 @@ _LEFT_OUT = -1
 
 def rearranged(source: RowSet, order: np.ndarray, cache: Cache) -> RowSet:
     """Return a cached copy of the rows that `order` lists, in that order, so that they are read in long runs."""
-    fingerprint = digest_of(source.fingerprint, hashlib.sha256(order.data).hexdigest())
+    fingerprint = source.fingerprint.derived(hashlib.sha256(order.data).hexdigest())
 
     def build(folder: Path) -> None:
         _copy_records(source, order, folder / RECORDS)
         _join_list_items(source.parts, folder / LIST_ITEMS)
 
-    folder = cache.folder_for(f"joined-{fingerprint}", build)
+    folder = cache.folder_for(f"joined-{fingerprint.text}", build)
     list_items = sum(part.list_items for part in source.parts)
     joined = Part(str(folder), len(order), list_items, has_keys=False)
     return dataclasses.replace(source, parts=(joined,), rows=len(order), fingerprint=fingerprint)

@@ -9,7 +9,9 @@ import numpy as np
 import xxhash
 
 from mpips.data.cache.entry import LIST_ITEMS, RECORDS, Part
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.folder import Cache, digest_of
+from mpips.data.cache.logs import former_records
 from mpips.data.cache.rowset import RowSet
 from mpips.data.columns.request import Columns, DenseField
 from mpips.data.features.transforms import Statistics, Transforms
@@ -28,23 +30,28 @@ def with_labels(rows: RowSet, labels: np.ndarray, cache: Cache) -> RowSet:
     Nothing of the copy, not even its fingerprint, depends on the labels and the weights that the rows had.
     """
     layout = rows.columns.layout
+    digest = xxhash.xxh3_128()
+    former_digest = xxhash.xxh3_128()
 
     def build(folder: Path) -> str:
-        digest = xxhash.xxh3_128()
         with (folder / RECORDS).open("wb") as file:
             for start, records in _pieces(rows):
                 values = records.view(np.float64)
                 values[:, layout.labels] = labels[:, start : start + len(records)].T
                 values[:, layout.weight] = 1
                 digest.update(records.data)
+                former_digest.update(former_records(records, rows.columns.logged_words).data)
                 file.write(records.data)
         _copy_list_items(rows, folder)
         with (folder / LIST_ITEMS).open("rb") as items:
             while piece := items.read(_READ_BYTES):
                 digest.update(piece)
+                former_digest.update(piece)
         return f"relabeled-{digest.hexdigest()}"
 
-    return dataclasses.replace(_rows_in(cache.folder_by_content(build), rows), uniform=True)
+    folder = cache.folder_by_content(build)
+    fingerprint = Fingerprint(folder.name, f"relabeled-{former_digest.hexdigest()}")
+    return dataclasses.replace(_rows_in(folder, rows), uniform=True, fingerprint=fingerprint)
 
 
 def with_numbers(rows: RowSet, width: int, numbers: Numbers, digest: str, cache: Cache) -> RowSet:
@@ -58,7 +65,7 @@ def with_numbers(rows: RowSet, width: int, numbers: Numbers, digest: str, cache:
                 file.write(np.hstack([records[:, :position], further, records[:, position:]]).tobytes())
         _copy_list_items(rows, folder)
 
-    folder = cache.folder_for(f"widened-{digest_of(rows.fingerprint, digest)}", build)
+    folder = cache.folder_for(f"widened-{digest_of(rows.fingerprint.text, digest)}", build)
     return dataclasses.replace(_rows_in(folder, rows), columns=_widened_columns(rows.columns, width))
 
 
@@ -97,4 +104,4 @@ def _copy_list_items(rows: RowSet, folder: Path) -> None:
 def _rows_in(folder: Path, original: RowSet) -> RowSet:
     (part,) = original.parts
     copy = Part(str(folder), original.rows, part.list_items, has_keys=False)
-    return dataclasses.replace(original, parts=(copy,), fingerprint=folder.name, selection=None)
+    return dataclasses.replace(original, parts=(copy,), fingerprint=Fingerprint(folder.name), selection=None)

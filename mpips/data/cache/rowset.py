@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from mpips.data.cache.entry import Entry, Part, damaged
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.folder import digest_of
 from mpips.data.cache.keys import ArrowArray, read_keys, take
 from mpips.data.cache.records import SELECTION_ITEM_BYTES, MappedRecords, read_in_order
@@ -36,7 +37,7 @@ class RowSet:
     rows: int
     uniform: bool
     """Whether every row has weight 1 and all its labels."""
-    fingerprint: str
+    fingerprint: Fingerprint
     """Changes with the rows' content or selection, but not with their files' names or times."""
     longest_lists: dict[str, int]
     """For each list column, the most ids in any row of the parts. With a selection, this is an upper bound."""
@@ -97,12 +98,16 @@ def rowset_of(entries: Sequence[Entry], columns: Columns) -> RowSet:
     for number, column in enumerate(columns.lists):
         longest_lists[column.name] = max(entry.longest_lists[number] for entry in entries)
     with_rows = [entry for entry in entries if entry.rows]
+    fingerprint = Fingerprint(
+        text=digest_of(columns.fingerprinted, [entry.digest for entry in with_rows]),
+        former_text=digest_of(columns.fingerprinted, [entry.former_digest for entry in with_rows]),
+    )
     return RowSet(
         parts=tuple(entry.part for entry in with_rows),
         columns=columns,
         rows=sum(entry.rows for entry in with_rows),
         uniform=all(entry.uniform for entry in with_rows),
-        fingerprint=digest_of(columns.fingerprinted, [entry.digest for entry in with_rows]),
+        fingerprint=fingerprint,
         longest_lists=longest_lists,
     )
 

@@ -9,7 +9,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from mpips.data.cache.folder import Cache, digest_of
+from mpips.data.cache.fingerprint import Fingerprint
+from mpips.data.cache.folder import Cache
 from mpips.data.cache.rowset import RowSet
 from mpips.data.columns.layout import RecordLayout
 from mpips.data.columns.request import Columns
@@ -54,7 +55,7 @@ def hold_out(source: RowSet, name: str, split: Split, total: int, seed: int, cac
     """
     is_drawn = split.by != "last" and split.after is None
     split_seed = derive_seed(seed, "split", name) if is_drawn else 0
-    fingerprint = digest_of(source.fingerprint, split.model_dump(exclude_none=True), total, split_seed)
+    fingerprint = source.fingerprint.derived(split.model_dump(exclude_none=True), total, split_seed)
 
     def build(folder: Path) -> None:
         if split.start is None:
@@ -63,7 +64,7 @@ def hold_out(source: RowSet, name: str, split: Split, total: int, seed: int, cac
             pieces = _mark_from(source, split.by, split.start)
         _write_sides(pieces, source.columns.layout, folder)
 
-    folder = cache.folder_for(f"split-{fingerprint}", build)
+    folder = cache.folder_for(f"split-{fingerprint.text}", build)
     kept = _read_side(source, folder, fingerprint, "kept")
     held_out = _read_side(source, folder, fingerprint, "held")
     if not kept.rows or not held_out.rows:
@@ -103,13 +104,13 @@ def _write_sides(pieces: Iterator[_MarkedRows], layout: RecordLayout, folder: Pa
     (folder / _SUMMARY).write_text(json.dumps({"kept": vars(kept), "held": vars(held)}))
 
 
-def _read_side(source: RowSet, folder: Path, split_fingerprint: str, side: str) -> RowSet:
+def _read_side(source: RowSet, folder: Path, split_fingerprint: Fingerprint, side: str) -> RowSet:
     summary = _Side(**json.loads((folder / _SUMMARY).read_text())[side])
     return dataclasses.replace(
         source,
         rows=summary.rows,
         uniform=summary.uniform,
-        fingerprint=digest_of(split_fingerprint, side),
+        fingerprint=split_fingerprint.derived(side),
         selection=str(folder / f"{side}.bin"),
     )
 

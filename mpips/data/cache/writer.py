@@ -17,6 +17,7 @@ from mpips.data.cache.entry import ABOUT, KEYS, LIST_ITEMS, RECORDS, Extent
 from mpips.data.cache.folder import summed_file
 from mpips.data.cache.joiner import Joiner
 from mpips.data.cache.keys import combine_keys, key_columns, take, write_keys
+from mpips.data.cache.logs import former_records
 from mpips.data.cache.packer import Packer
 from mpips.data.columns.names import listing
 from mpips.data.columns.request import FIRST_ID_RULE, Columns, ParseRequest
@@ -173,10 +174,12 @@ class _Tally:
         self.bad_row_notes: list[str] = []
         self._labels = columns.labels
         self._layout = columns.layout
+        self._logged_words = columns.logged_words
         self._unit = unit
         self._rows = 0
         self._skipped = 0
         self._checksum = 0
+        self._former_checksum = 0
         self._all_weights_one = True
         self._label_values: dict[str, dict[str, str]] = {label: {} for label in columns.labels}
         self._missing_labels = dict.fromkeys(columns.labels, 0)
@@ -201,13 +204,17 @@ class _Tally:
         self.list_items += len(chunk.items)
 
     def _add_checksums(self, chunk: Converted) -> None:
-        self._checksum += int(_checksum(chunk.records.ravel(), self._rows * self._layout.words))
-        self._checksum += _ITEMS_FACTOR * int(_checksum(chunk.items.ravel(), self.list_items * self._layout.item_words))
+        others = _ITEMS_FACTOR * int(_checksum(chunk.items.ravel(), self.list_items * self._layout.item_words))
         if chunk.keys is not None:
             # Fingerprints are saved in checkpoints, so the rule here never changes.
             id_rule = IdRule(version=FIRST_ID_RULE)
             key_ids = np.column_stack([id_rule(values_of(keys)) for keys in key_columns(chunk.keys)])
-            self._checksum += _KEYS_FACTOR * int(_checksum(key_ids.ravel(), self._rows * key_ids.shape[1]))
+            others += _KEYS_FACTOR * int(_checksum(key_ids.ravel(), self._rows * key_ids.shape[1]))
+
+        first_word = self._rows * self._layout.words
+        former = former_records(chunk.records, self._logged_words)
+        self._checksum += others + int(_checksum(chunk.records.ravel(), first_word))
+        self._former_checksum += others + int(_checksum(former.ravel(), first_word))
 
     def _add_labels(self, chunk: Converted) -> None:
         floats = chunk.records.view(np.float64)
@@ -230,7 +237,8 @@ class _Tally:
             "label_values": self._label_values,
             "missing_labels": self._missing_labels,
             "longest_lists": self._longest_lists.tolist(),
-            "digest": f"{self._rows}-{self._checksum % 2**64:x}",
+            "digest": self._digest(self._checksum),
+            "former_digest": self._digest(self._former_checksum),
             "format": format,
             "has_keys": has_keys,
             "notes": self.bad_row_notes + parser_notes,
@@ -238,6 +246,9 @@ class _Tally:
             "unmatched": self.unmatched.tolist(),
         }
         return json.dumps(about)
+
+    def _digest(self, checksum: int) -> str:
+        return f"{self._rows}-{checksum % 2**64:x}"
 
 
 @kernel

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from mpips.data.columns.layout import RecordLayout, section_after
 from mpips.data.columns.parsing import Parsing
 
@@ -87,6 +89,12 @@ class Columns:
     def sparse_word(self, column: str) -> int:
         """Return where a record holds a sparse column's id."""
         return int(self.layout.sparse.start) + self.sparse.index(column)
+
+    @property
+    def logged_words(self) -> np.ndarray:
+        """Where a record holds a signed log1p."""
+        takes_log = [column.log for column in self.dense for _ in range(column.width)]
+        return self.layout.dense.start + np.flatnonzero(takes_log)
 
     @property
     def key_names(self) -> tuple[str, ...]:

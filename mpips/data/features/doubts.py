@@ -47,7 +47,7 @@ def on_new_rows(rows: RowSet, transforms: Transforms) -> list[str]:
 
 def _cached_constant_labels(rows: RowSet, cache: Cache) -> list[str]:
     """This spares a job on prepared data the kernel that a scan loads."""
-    return cache.value_for(f"labels-{rows.fingerprint}", lambda: {"constant": _constant_labels(rows)})["constant"]
+    return cache.value_for(f"labels-{rows.fingerprint.text}", lambda: {"constant": _constant_labels(rows)})["constant"]
 
 
 def _constant_labels(rows: RowSet) -> list[str]:

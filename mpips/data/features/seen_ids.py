@@ -99,7 +99,7 @@ def sample_training_ids(train: RowSet, cache: Cache) -> SavedSamples:
             samples[name] = _Sample(counted.limit, np.sort(counted.hashes), recurring_share).saved()
         return _Cached(samples)
 
-    return cache.value_for(f"ids-{train.fingerprint}", compute)["samples"]
+    return cache.value_for(f"ids-{train.fingerprint.text}", compute)["samples"]
 
 
 def carried_over(samples: SavedSamples, old: Transforms) -> SavedSamples:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mpips.data.cache.forms import SMALL_LOGS
+from mpips.data.cache.logs import SMALL_LOGS
 from mpips.data.columns.request import Columns, DenseField
 from mpips.data.formats.cells import BadRow, Chunk, offsets_of, ranges
 from mpips.data.formats.chunk_reader import UNLISTED, ChunkReader, IdLists, LabelValues
@@ -86,8 +86,7 @@ class Converter:
 
         number_columns = [*columns.dense, *(DenseField(name, 1, log=False) for name in columns.binned)]
         self.reader.read_numbers(number_columns, out=floats[:, layout.dense.start : layout.binned.stop])
-        takes_log = np.repeat([field.log for field in columns.dense], [field.width for field in columns.dense])
-        _take_signed_logs(floats, layout.dense.start + np.flatnonzero(takes_log), SMALL_LOGS)
+        _take_signed_logs(floats, columns.logged_words, SMALL_LOGS)
 
         id_columns = [*columns.sparse, *columns.groupings]
         self.reader.read_ids(id_columns, out=records[:, layout.sparse.start : layout.groupings.stop])

@@ -11,6 +11,7 @@ import numpy as np
 
 from mpips.data.batches.reader import Reader
 from mpips.data.cache.entry import LIST_ITEMS, RECORDS, Part
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.rowset import RowSet
 from mpips.data.columns.request import Columns
 from mpips.data.features.transforms import Transforms
@@ -112,7 +113,7 @@ class Catalog:
             columns=columns,
             rows=len(records),
             uniform=False,
-            fingerprint="",
+            fingerprint=Fingerprint(""),
             longest_lists=self.longest_lists(columns),
         )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from mpips.data import notes, side_tables
 from mpips.data.cache.entries import Notify, load_entries
 from mpips.data.cache.entry import Entry
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.folder import Cache
 from mpips.data.cache.rowset import RowSet, rowset_of
 from mpips.data.cache.splits import EmptySide, hold_out
@@ -52,7 +53,7 @@ class PeriodReader:
         side_tables.report(self._sides, self._warn)
         columns = self._transforms.request.columns
         longest_lists = {column.name: 0 for column in columns.lists}
-        no_rows = RowSet((), columns, rows=0, uniform=True, fingerprint="", longest_lists=longest_lists)
+        no_rows = RowSet((), columns, rows=0, uniform=True, fingerprint=Fingerprint(""), longest_lists=longest_lists)
         return Prepared(self._transforms, no_rows, self._own_files("valid"), self._own_files("test"), by_periods=True)
 
     def read(self, period: PeriodFiles, seed: int, *, quietly: bool) -> Period | None:

@@ -13,6 +13,7 @@ from mpips.checkpoint.header import Header, Progress
 from mpips.checkpoint.parties import model_of
 from mpips.checkpoint.privacy import Ledger, PrivacyFolder, phase_one_of
 from mpips.checkpoint.reading import Checkpoint
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.party_keys import Keys
 from mpips.data.cache.shuffled import feature_names
 from mpips.data.columns.names import quoted
@@ -136,7 +137,7 @@ def check_has_phase_one(job: PartyJob) -> None:
         )
 
 
-def check_fits_ledger(planned: PlannedJob, ledger: Ledger, run: Path, fingerprints: Mapping[str, str]) -> None:
+def check_fits_ledger(planned: PlannedJob, ledger: Ledger, run: Path, fingerprints: Mapping[str, Fingerprint]) -> None:
     """Raise JobError unless the job goes on with the run that the release was made for."""
     if not folders.steps_in(run):  # Otherwise the job is compared with a checkpoint's.
         saved = Header(ledger.job, ledger.graph, "", Progress(fingerprints=ledger.fingerprints), shards=())

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from mpips import data, models
 from mpips.checkpoint import folders
 from mpips.checkpoint.privacy import Ledger, PrivacyFolder, phase_one_of
+from mpips.data.cache.fingerprint import Fingerprint, texts_of
 from mpips.data.cache.party_rows import rearranged
 from mpips.data.cache.rewritten import reading_numbers, with_labels, with_numbers
 from mpips.driver import train_task
@@ -110,7 +111,9 @@ def _phase_two_alone(job: PartyJob, parsed: data.Parsed, run: Path) -> Phases | 
     prepared = parsed.fitted(_kept_parts(job, parsed, PrivacyFolder(run)))
     planned = PlannedJob(job, prepared, make_plan(Graph.from_json(ledger.graph), job))
     own = PrivateRun(job, planned, parsed, run)
-    task, is_over = _own_task(own, ledger, ledger.fingerprints)  # `_kept_parts` has checked the rows.
+    # `_kept_parts` has checked the rows.
+    unchanged = {part: Fingerprint(text) for part, text in ledger.fingerprints.items()}
+    task, is_over = _own_task(own, ledger, unchanged)
     if is_over:
         return None
     agreement = _with_budget(Agreement(ledger.federation, ledger.overlap), ledger)
@@ -151,15 +154,15 @@ def _phases_of(
 
 def _fingerprints_of(
     own: PrivateRun, keyed: Mapping[str, KeyedRows], row_numbers: Mapping[str, np.ndarray]
-) -> dict[str, str]:
+) -> dict[str, Fingerprint]:
     """Return the ledger's fingerprints. None depends on a label, since the others see whether a launch goes on."""
     if not own.job.has_loss:
         return own.planned.prepared.fingerprints
-    return {part: keyed[part].keys.digest_of_rows(rows) for part, rows in row_numbers.items()}
+    return {part: Fingerprint(keyed[part].keys.digest_of_rows(rows)) for part, rows in row_numbers.items()}
 
 
 def _new_ledger(
-    own: PrivateRun, federation: int, overlap: Mapping[str, object], fingerprints: Mapping[str, str]
+    own: PrivateRun, federation: int, overlap: Mapping[str, object], fingerprints: Mapping[str, Fingerprint]
 ) -> Ledger:
     source = private_checks.private_source(own.job)
     earlier_releases = source.header.progress.releases if source else []
@@ -170,7 +173,7 @@ def _new_ledger(
         job=own.job.as_dict(),
         graph=own.planned.plan.model.to_json(),
         rows={part: rows.rows for part, rows in own.planned.prepared.parts.items()},
-        fingerprints=dict(fingerprints),
+        fingerprints=texts_of(fingerprints),
         overlap=dict(overlap),
     )
 
@@ -209,7 +212,7 @@ def _with_whitening(joint: PrivateRun) -> PrivateRun:
     return dataclasses.replace(joint, planned=joint.planned._replace(plan=plan))
 
 
-def _own_task(own: PrivateRun, ledger: Ledger, fingerprints: Mapping[str, str]) -> train_task.Training:
+def _own_task(own: PrivateRun, ledger: Ledger, fingerprints: Mapping[str, Fingerprint]) -> train_task.Training:
     """Return the task that the party would have without a private defense. The phases are variants of it."""
     task, is_over = train_task.task_for(own.planned, own.run, resume=True)
     private_checks.check_fits_ledger(own.planned, ledger, own.run, fingerprints)
@@ -281,7 +284,9 @@ def _variant(task: Train, graph: Graph, prepared: data.Prepared) -> Train:
 
 
 def _keep_for_phase_two(own: PrivateRun, row_numbers: Mapping[str, np.ndarray]) -> None:
-    by_fingerprint = {_kept_name(part, own.parsed): numbers for part, numbers in row_numbers.items()}
+    by_fingerprint = {}
+    for part, numbers in row_numbers.items():
+        by_fingerprint[_kept_name(part, own.parsed.parts[part].fingerprint.text)] = numbers
     own.folder.keep_shared_rows(by_fingerprint)
     run_folder.replace(own.run / "job.toml", tomli_w.dumps(own.job.as_file()))  # It marks a party's folder.
 
@@ -290,16 +295,18 @@ def _kept_parts(job: PartyJob, parsed: data.Parsed, folder: PrivacyFolder) -> di
     kept = folder.kept_shared_rows()
     parts = {}
     for part, rows in parsed.parts.items():
-        if _kept_name(part, parsed) not in kept:
+        names = [_kept_name(part, text) for text in rows.fingerprint.texts]
+        found = [kept[name] for name in names if name in kept]
+        if not found:
             raise JobError(
                 f"Cannot resume: data.{part} holds other rows than before. Restore them, or use checkpoint.warm_start."
             )
-        parts[part] = rearranged(rows, kept[_kept_name(part, parsed)], parsed.cache)
+        parts[part] = rearranged(rows, found[0], parsed.cache)
     return parts | parsed.held_out(parts["train"], job.train.seed)
 
 
-def _kept_name(part: str, parsed: data.Parsed) -> str:
-    return f"{part}-{parsed.parts[part].fingerprint}"
+def _kept_name(part: str, fingerprint_text: str) -> str:
+    return f"{part}-{fingerprint_text}"
 
 
 def _as_agreed(job: PartyJob, ledger: Ledger) -> PartyJob:

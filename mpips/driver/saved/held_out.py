@@ -69,7 +69,8 @@ def read_again(
         rows = _split_again(job, model.transforms, part, scratch)
     else:
         rows = data.prepare_like(model.transforms, source, cache=scratch, labels=True, notify=_say_nothing)
-    if model.checkpoint.header.progress.fingerprints.get(part, rows.fingerprint) != rows.fingerprint:
+    saved = model.checkpoint.header.progress.fingerprints
+    if part in saved and not rows.fingerprint.matches(saved[part]):
         raise JobError(f"The rows in data.{key} have changed since it was trained.")
     return rows, HeldOutRows(files, rows.numbers(), _truths(model, rows), _column_digests(rows, model.transforms))
 

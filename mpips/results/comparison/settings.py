@@ -51,7 +51,15 @@ def is_same_job(first: ComparedRun, second: ComparedRun) -> bool:
         return False
     if SEED in keys and (first.draws("valid") or first.draws("test")):  # Then each seed has other training rows.
         return True
-    return first.header.progress.fingerprints.get("train") == second.header.progress.fingerprints.get("train")
+    return not _train_fingerprints(first.header).isdisjoint(_train_fingerprints(second.header))
+
+
+def _train_fingerprints(header: Header) -> set[str | None]:
+    """Return the texts by which a run may know these training rows. With periods, all runs have None."""
+    texts = {header.progress.fingerprints.get("train")}
+    if header.progress.former_fingerprint:
+        texts.add(header.progress.former_fingerprint)
+    return texts
 
 
 def by_job(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:

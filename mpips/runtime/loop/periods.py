@@ -54,7 +54,7 @@ class PeriodScorer:
             path=str(period.on_disk.path),
             bytes=period.on_disk.bytes,
             end_marks=list(period.on_disk.end_marks),
-            fingerprint=period.rows.fingerprint,
+            fingerprint=period.rows.fingerprint.text,
             rows=period.rows.rows,
             steps_before=stretch.steps_before,
             samples_before=stretch.samples_before,

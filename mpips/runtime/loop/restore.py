@@ -11,6 +11,7 @@ from mpips.checkpoint.header import Progress
 from mpips.checkpoint.reading import Checkpoint
 from mpips.comm.world import World
 from mpips.data import Prepared
+from mpips.data.cache.fingerprint import texts_of
 from mpips.errors import JobError
 from mpips.runtime.coordinator import Coordinator
 from mpips.runtime.state import ModelState
@@ -69,7 +70,11 @@ class Restorer:
             return start
 
         loaded = world.together(load, "the ranks to start")
-        progress = dataclasses.replace(loaded.progress, fingerprints=data.fingerprints)
+        progress = dataclasses.replace(
+            loaded.progress,
+            fingerprints=texts_of(data.fingerprints),
+            former_fingerprint=data.train.fingerprint.former_text,
+        )
         return world.from_first(lambda: self._coordinator.begin_run(progress, loaded.source_progress), _WHAT)
 
     def load_best(self, step: int) -> None:

@@ -89,7 +89,7 @@ class Timetable:
             return []
         record = progress.periods[-1]
         period = by_name.get(record["name"])
-        if period is None or period.rows.fingerprint != record["fingerprint"]:
+        if period is None or not period.rows.fingerprint.matches(record["fingerprint"]):
             trouble = "is not there" if period is None else "holds other rows now"
             raise JobError(
                 f"Cannot resume: the run stopped within the period {record['name']}, which {trouble}. "

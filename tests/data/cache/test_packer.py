@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from mpips.data import Reader, synth
 from mpips.data.cache import entries
 from mpips.data.cache.entry import LIST_ITEMS, RECORDS, Part
+from mpips.data.cache.fingerprint import Fingerprint
 from mpips.data.cache.packer import Packer
 from mpips.data.cache.rowset import RowSet
 from mpips.data.columns.request import Columns, DenseField
@@ -31,7 +32,7 @@ def written(folder, columns, chunks):
     (folder / RECORDS).write_bytes(b"".join(packer.pack(chunk).tobytes() for chunk in chunks))
     (folder / LIST_ITEMS).touch()
     rows = sum(map(len, chunks))
-    return RowSet((Part(str(folder), rows, 0, False, tuple(packer.extents)),), columns, rows, True, "", {})
+    return RowSet((Part(str(folder), rows, 0, False, tuple(packer.extents)),), columns, rows, True, Fingerprint(""), {})
 
 
 def assert_holds(rows, records):

@@ -78,4 +78,5 @@ def test_a_split_by_fraction_keeps_the_fingerprint_that_checkpoints_hold(tmp_pat
     text = "label,a\n1,1\n0,2\n"
     whole = load_text(tmp_path, text, sparse="a").prepared.train
     valid = load_text(tmp_path, text, sparse="a", valid={"fraction": 0.5, "by": "last"}).prepared.valid
-    assert valid.fingerprint == digest_of(digest_of(whole.fingerprint, {"fraction": 0.5, "by": "last"}, 2, 0), "held")
+    of_split = digest_of(whole.fingerprint.text, {"fraction": 0.5, "by": "last"}, 2, 0)
+    assert valid.fingerprint.text == digest_of(of_split, "held")

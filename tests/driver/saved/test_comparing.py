@@ -18,7 +18,9 @@ from mpips.driver.saved.comparing import compare
 from mpips.job.loading import load
 from mpips.results.comparison.page import write_page
 from mpips.results.comparison.runs import read_runs
+from mpips.results.comparison.settings import is_same_job
 from tests.support import clicks, days, retrieval, shell
+from tests.support.former_logs import former_logs
 from tests.support.pages import Page
 from tests.support.shell import CHECKOUT, MPIPS
 
@@ -255,3 +257,11 @@ def test_mistakes(first, untrained, new_clicks, tmp_path):
         with pytest.raises(mpips.JobError, match="is an input"):
             inputs.check_comparison(runs, page)
     assert "Cannot write a page" in shell.refusal(*MPIPS, "compare", first, untrained, "-o", "a/b.html", cwd=tmp_path)
+
+
+def test_a_run_that_was_trained_with_the_former_logs_has_the_same_rows(train, tmp_path):
+    with former_logs(tmp_path / "cache"):
+        earlier = train("former", {"data.cache": str(tmp_path / "cache"), "train.seed": 5})
+    later = train("later")
+    assert compared(later, earlier)["differences"] != []
+    assert is_same_job(*read_runs([later, earlier]))

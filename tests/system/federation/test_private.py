@@ -25,6 +25,7 @@ from mpips.results.report import write_report
 from mpips.runtime.loop import save, sync_points
 from mpips.runtime.parties import alone, phases
 from tests.support import clicks
+from tests.support.former_logs import former_logs
 from tests.support.parties import SETTINGS, THREE, TWO, central_dnn, side_by_side, train_apart
 
 DEFENSES = ["private_labels", "private_sums"]
@@ -268,6 +269,29 @@ def test_a_run_that_fails_at_every_turn_makes_one_release_and_the_same_model(job
     for key in ("steps", "model_step", "valid", "test", "privacy"):
         assert resumed[key] == unbroken[key]
     np.testing.assert_array_equal(clicks.losses(out / "guest"), clicks.losses(tmp_path / "unbroken/guest"))
+
+
+@each_defense
+def test_a_run_that_began_with_the_former_logs_goes_on_from_every_turn(job_for, tmp_path, monkeypatch, defense):
+    cache = tmp_path / "cache"
+    settings = {f"parties.{party}.data.cache": str(cache) for party in TWO}
+    settings |= {"parties.guest.data.dense": ["price", "count"], "train.patience": 1000, "train.epochs": 1}
+    job = job_for(defense, settings)
+    guest = job["parties"]["guest"]["data"]
+    for part in ("train", "test"):
+        guest[part] = rewritten(guest[part], tmp_path / f"{part}.csv", lambda number, _: {"count": number % 20})
+
+    with former_logs(cache):
+        fail_once(monkeypatch, PrivacyFolder, "store_release", lambda folder, *_: "host" in folder.release.parts)
+        assert len(errors(job, tmp_path / "released")) == 2
+        fail_once(monkeypatch, save.Saver, "save")
+        assert len(errors(job, tmp_path / "phase-one")) == 2
+        handed_over = train_apart(job, tmp_path / "handed-over")["guest"].summary
+
+    for name in ("released", "phase-one"):
+        assert train_apart(job, tmp_path / name, resume=True)["guest"].summary["steps"] == handed_over["steps"]
+    longer = mpips.train(job, tmp_path / "handed-over", {"train.epochs": 2}, party="guest", resume=True)
+    assert longer.summary["steps"] == 2 * handed_over["steps"]
 
 
 def test_a_signal_stops_all_parties_while_the_host_fits(job_for, tmp_path, monkeypatch):
